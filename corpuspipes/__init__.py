@@ -11,9 +11,9 @@ from corpuspipes._errors import (
     ParseError,
     StateError,
 )
-from corpuspipes._loader import ResumableLoader
+from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._reader import DatasetReader
-from corpuspipes.datapipes._files import files
+from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._records import Records, mix
 
 __version__ = "0.1.0"

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from corpuspipes._index.spool import spooled
+from corpuspipes._leaves.spool import spooled
 from corpuspipes.datapipes._records import Records
 
 T = TypeVar("T")

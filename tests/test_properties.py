@@ -30,9 +30,9 @@ def saved(text, block):
         mock.patch.object(Format, "block_bytes", block),
         mock.patch.object(Csv, "block_bytes", block),
         mock.patch.object(JsonLines, "block_bytes", block),
-        mock.patch("corpuspipes._index.scanning._FINDING_BLOCK", block),
+        mock.patch("corpuspipes._leaves.text.scanning._FINDING_BLOCK", block),
         mock.patch("corpuspipes._formats.csv._ROWS_WORTH_ARROW", 1),
-        mock.patch("corpuspipes._index.textfile._RECORDS_WORTH_NUMPY", 2),
+        mock.patch("corpuspipes._leaves.text.leaf._RECORDS_WORTH_NUMPY", 2),
     ):
         Path(folder, "file").write_bytes(text.encode())
         yield cp.files(Path(folder, "file"), index_dir=folder)

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import corpuspipes as cp
-from corpuspipes import _torch
+from corpuspipes.datapipes._steering import insides
 from tests.helpers import ROOT
 
 MODULES = [
@@ -40,7 +40,7 @@ def test_only_one_module_imports_torchs_insides():
     documented = r"torch(\.distributed|\.utils\.data(\.datapipes\.iter|\.graph|\.graph_settings)?)?"
     for path in (ROOT / "corpuspipes").rglob("*.py"):
         for module in re.findall(r"^\s*(?:from|import) (torch[\w.]*)", path.read_text(), re.MULTILINE):
-            assert path.name == "_torch.py" or re.fullmatch(documented, module), (path, module)
+            assert path.name == "insides.py" or re.fullmatch(documented, module), (path, module)
 
 
 def test_an_inherited_iter_is_not_wrapped(numbers):
@@ -52,14 +52,14 @@ def test_an_inherited_iter_is_not_wrapped(numbers):
 
 def test_what_is_read_from_a_sharding_filter():
     node = IterableWrapper(range(4)).sharding_filter()
-    assert _torch.shard_of(node) is None
+    assert insides.shard_of(node) is None
     node.apply_sharding(2, 1)
-    assert _torch.shard_of(node) == (2, 1)
-    assert _torch.without_dataloaders_shard(node) is node
-    _torch.unshard(node)
+    assert insides.shard_of(node) == (2, 1)
+    assert insides.without_dataloaders_shard(node) is node
+    insides.unshard(node)
     assert list(node) == [0, 1, 2, 3]
     list(DataLoader(node))
-    assert _torch.shard_of(_torch.without_dataloaders_shard(node)) is None
+    assert insides.shard_of(insides.without_dataloaders_shard(node)) is None
 
 
 def test_a_pipe_can_tell_which_loader_asks_its_length():
@@ -67,7 +67,7 @@ def test_a_pipe_can_tell_which_loader_asks_its_length():
 
     class Probe(IterDataPipe):
         def __len__(self):
-            askers.append(_torch.asking_loader())
+            askers.append(insides.asking_loader())
             return 0
 
     len(Probe().batch(3)), len(DataLoader(Probe(), 5, num_workers=2, drop_last=True))
@@ -75,5 +75,5 @@ def test_a_pipe_can_tell_which_loader_asks_its_length():
 
 
 def test_the_registry_of_functional_forms():
-    assert _torch.has_functional_form("skip")
-    assert not _torch.has_functional_form("no_such_form")
+    assert insides.has_functional_form("skip")
+    assert not insides.has_functional_form("no_such_form")

@@ -1,1 +1,1 @@
-"""Records by position: files with their checkpoints, and the arithmetic that combines them. No torch."""
+"""Records by position, as arithmetic alone. Knows nothing of storage, formats or torch."""

@@ -41,6 +41,30 @@ class Index(ABC, Generic[T_co]):
         return self.read(range(len(self)))
 
 
+class Routed(Index[T_co]):
+    """A view that only says where each of its records lies."""
+
+    parts: Sequence[Index[T_co]]
+
+    @abstractmethod
+    def route(self, positions: Array) -> tuple[Array | None, Array]:
+        """Each position's part, and its place in that part. A view of one part gives None for the first."""
+
+    def read(self, positions: Positions) -> Iterator[T_co]:
+        return by_chunk(positions, self._scatter)
+
+    def _scatter(self, positions: Array) -> Iterator[T_co]:
+        """Asks each part once."""
+        owners, places = self.route(positions)
+        if owners is None:
+            return self.parts[0].read(places)
+        order = np.argsort(owners, kind="stable")
+        present, firsts = np.unique(owners[order], return_index=True)
+        groups = zip(present.tolist(), np.split(places[order], firsts[1:]), strict=True)
+        readers = {owner: self.parts[owner].read(group) for owner, group in groups}
+        return (next(readers[owner]) for owner in owners.tolist())
+
+
 def by_chunk(positions: Positions, read: Callable[[Array], Iterable[T]]) -> Iterator[T]:
     """Apply `read` to arrays of a bounded size, so that memory stays flat."""
     chunks = (positions[start : start + _CHUNK] for start in range(0, len(positions), _CHUNK))
@@ -48,12 +72,3 @@ def by_chunk(positions: Positions, read: Callable[[Array], Iterable[T]]) -> Iter
         read(np.arange(chunk.start, chunk.stop, chunk.step, dtype=np.int64) if isinstance(chunk, range) else chunk)
         for chunk in chunks
     )
-
-
-def scatter(parts: Sequence[Index[T]], owners: Array, places: Array) -> Iterator[T]:
-    """Record `places[i]` of `parts[owners[i]]` for each i, asking each part once."""
-    order = np.argsort(owners, kind="stable")
-    present, firsts = np.unique(owners[order], return_index=True)
-    grouped, bounds = places[order], [*firsts.tolist(), len(order)]
-    readers = {owner: parts[owner].read(grouped[bounds[i] : bounds[i + 1]]) for i, owner in enumerate(present.tolist())}
-    return (next(readers[owner]) for owner in owners.tolist())

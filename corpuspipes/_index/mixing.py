@@ -1,22 +1,23 @@
 """Interleaves indexes in proportion, by arithmetic alone."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import TypeVar
 
 import numpy as np
 
-from corpuspipes._index.base import Array, Index, Positions, by_chunk, scatter
+from corpuspipes._index.base import Array, Index, Routed
 
 T = TypeVar("T")
 
 
-class _Interleaved(Index[T]):
+class _Interleaved(Routed[T]):
     """Of the first n records, floor(n * share) come from `second` and the rest from `first`."""
 
     def __init__(self, first: Index[T], second: Index[T], share: Fraction) -> None:
         self.first, self.second, self.share = first, second, share
+        self.parts = first, second
 
     def __len__(self) -> int:
         """Up to the first turn of a source that has run out."""
@@ -31,19 +32,16 @@ class _Interleaved(Index[T]):
             return self.second.get(before)
         return self.first.get(position - before)
 
-    def read(self, positions: Positions) -> Iterator[T]:
-        return by_chunk(positions, self._gather)
-
     def identity(self) -> object:
         return ("mix", str(self.share), self.first.identity(), self.second.identity())
 
-    def _gather(self, positions: Array) -> Iterator[T]:
+    def route(self, positions: Array) -> tuple[Array, Array]:
         numerator, denominator = self.share.as_integer_ratio()
         fits = (int(positions.max()) + 1) * denominator < 2**63
         exact = positions if fits else positions.astype(object)
         before = (exact * numerator // denominator).astype(np.int64)
         owners = ((exact + 1) * numerator // denominator).astype(np.int64) - before
-        return scatter((self.first, self.second), owners, np.where(owners, before, positions - before))
+        return owners, np.where(owners, before, positions - before)
 
 
 def mixed(*sources: Index[T], weights: Sequence[Fraction] | None) -> Index[T]:

@@ -1,18 +1,12 @@
 """A plan says how to make an index. It is small, pickles, and touches nothing until it is opened for an epoch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
-from corpuspipes._errors import FileChanged
-from corpuspipes._formats.base import Format
+from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Index
-from corpuspipes._index.corpus import Corpus
-from corpuspipes._index.shuffling import Permuted, derive_seed
-from corpuspipes._index.text import Reading
-from corpuspipes._index.textfile import TextFile
-from corpuspipes._storage.files import File
-from corpuspipes._storage.receipts import digest
+from corpuspipes._index.shuffling import Permuted
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -84,34 +78,3 @@ class Settled(Plan[T]):
 
     def reshuffles(self) -> bool:
         return False
-
-
-class Parsed(Plan[T]):
-    """The records of some files. The files are listed and opened once in each process."""
-
-    def __init__(self, files: Iterable[File], format: Format[T], reading: Reading) -> None:
-        self.files, self.format, self.reading = files, format, reading
-        self._corpus: Corpus[T] | None = None
-        self._seen: str | None = None  # The data as the process that pickled this plan knew it.
-
-    def open(self, epoch: Epoch) -> Index[T]:
-        corpus = self._open_corpus()
-        return corpus.parts[0] if len(corpus.parts) == 1 else corpus
-
-    def build_checkpoints(self, workers: int | None) -> None:
-        self._open_corpus().lengths(workers)
-
-    def _open_corpus(self) -> Corpus[T]:
-        if self._corpus is None:
-            files = list(self.files)
-            corpus = Corpus(*(TextFile(file, self.format, self.reading) for file in files))
-            if self._seen and self._seen != digest(corpus.identity()):
-                names = ", ".join(file.name for file in files[:3]) + ", ..." * (len(files) > 3)
-                raise FileChanged(f"The files ({names}) changed after the pipe was opened. Make the pipe anew.")
-            self._corpus = corpus
-        return self._corpus
-
-    def __getstate__(self) -> dict[str, object]:
-        # A worker opens the files for itself, and must find the records whose positions it is given.
-        seen = digest(self._corpus.identity()) if self._corpus is not None and self._corpus.is_indexed() else self._seen
-        return vars(self) | {"_corpus": None, "_seen": seen}

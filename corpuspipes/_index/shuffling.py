@@ -1,24 +1,18 @@
 """A shuffle that is computed and not stored. Loader states depend on it, so its orders must never change."""
 
-import hashlib
 import math
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
-from corpuspipes._index.base import Array, Index, Positions, by_chunk
+from corpuspipes._hashing import derive_seed
+from corpuspipes._index.base import Array, Index, Routed
 
 T = TypeVar("T")
 
 _ROUNDS = 6
 _LARGEST_TABLE = 4096
 _MASK = 2**64 - 1
-
-
-def derive_seed(*parts: int | str) -> int:
-    """64 bits that depend on every part, so that (seed 1, epoch 0) and (seed 0, epoch 1) are unrelated."""
-    return int.from_bytes(hashlib.sha256(",".join(map(str, parts)).encode()).digest()[:8], "little")
 
 
 def _scramble(value: Any, key: int) -> Any:
@@ -29,11 +23,12 @@ def _scramble(value: Any, key: int) -> Any:
     return value ^ (value >> 31)
 
 
-class Permuted(Index[T]):
+class Permuted(Routed[T]):
     """A Feistel network over the smallest square that holds the positions, applied again until it lands inside."""
 
     def __init__(self, source: Index[T], seed: int) -> None:
         self.source, self.seed, self.size = source, seed, len(source)
+        self.parts = (source,)
         self.side = math.isqrt(max(self.size - 1, 0)) + 1
         self.keys = [derive_seed(seed, turn) for turn in range(_ROUNDS)]
         # A Feistel network on a tiny square is visibly uneven, and there a table costs nothing.
@@ -51,19 +46,16 @@ class Permuted(Index[T]):
             pass
         return self.source.get(position)
 
-    def read(self, positions: Positions) -> Iterator[T]:
-        return by_chunk(positions, lambda chunk: self.source.read(self._permute(chunk)))
-
     def identity(self) -> object:
         return ("shuffle", self.seed, self.source.identity())
 
-    def _permute(self, positions: Array) -> Array:
+    def route(self, positions: Array) -> tuple[None, Array]:
         if self.table is not None:
-            return self.table[positions]
+            return None, self.table[positions]
         places = self._encipher(positions.astype(np.uint64))
         while len(outside := np.flatnonzero(places >= self.size)):
             places[outside] = self._encipher(places[outside])
-        return np.asarray(places, np.int64)
+        return None, np.asarray(places, np.int64)
 
     def _encipher(self, value: Any) -> Any:
         left, right = divmod(value, self.side)

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from corpuspipes._errors import ParseError
-from corpuspipes._index.base import Array, Index, Positions, by_chunk, scatter
+from corpuspipes._index.base import Array, Index, Positions, Routed
 
 T = TypeVar("T")
 
 
-class Slice(Index[T]):
+class Slice(Routed[T]):
     def __init__(self, source: Index[T], start: int, stop: int | None) -> None:
-        self.source, self.start, self.stop = source, start, stop
+        self.source, self.parts, self.start, self.stop = source, (source,), start, stop
 
     def __len__(self) -> int:
         return len(range(len(self.source))[self.start : self.stop])
@@ -27,7 +27,10 @@ class Slice(Index[T]):
     def read(self, positions: Positions) -> Iterator[T]:
         if isinstance(positions, range):
             return self.source.read(range(positions.start + self.start, positions.stop + self.start, positions.step))
-        return self.source.read(positions + self.start)
+        return super().read(positions)
+
+    def route(self, positions: Array) -> tuple[None, Array]:
+        return None, positions + self.start
 
     def label(self) -> str:
         return self.source.label()
@@ -68,7 +71,7 @@ class Mapped(Index[T]):
         return (function(record) for record in records)
 
 
-class Concat(Index[T]):
+class Concat(Routed[T]):
     def __init__(self, *parts: Index[T]) -> None:
         self.parts = parts
         self._known_starts: list[int] = []
@@ -92,7 +95,7 @@ class Concat(Index[T]):
     def read(self, positions: Positions) -> Iterator[T]:
         if isinstance(positions, range):
             return chain.from_iterable(self._runs(positions))
-        return by_chunk(positions, self._gather)
+        return super().read(positions)
 
     def label(self) -> str:
         return f"{self.parts[0].label()} with what follows it" if self.parts else super().label()
@@ -111,10 +114,10 @@ class Concat(Index[T]):
             yield self.parts[owner].read(run)
             positions = positions[len(run) :]
 
-    def _gather(self, positions: Array) -> Iterator[T]:
+    def route(self, positions: Array) -> tuple[Array, Array]:
         starts = np.array(self._starts, np.int64)
         owners = np.searchsorted(starts, positions, "right") - 1
-        return scatter(self.parts, owners, positions - starts[owners])
+        return owners, positions - starts[owners]
 
 
 class Zip(Index[tuple[Any, ...]]):

@@ -10,12 +10,13 @@ from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from corpuspipes._errors import ArchiveError, CacheError, CorruptDownload, DownloadError
+from corpuspipes._hashing import digest
 from corpuspipes._storage.archives import MAX_EXPANSION, Decompress, is_gzipped_twice, suffix
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, log, publish, without_waiting, writing
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.files import File, OnDisk
 from corpuspipes._storage.http import Refused, Transfer
-from corpuspipes._storage.receipts import Receipt, checksum, digest, is_truncated, valid_receipt
+from corpuspipes._storage.receipts import Receipt, checksum, is_truncated, valid_receipt
 from corpuspipes._storage.sources import Source, compare
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 from corpuspipes._errors import ArchiveError, CorpusError
+from corpuspipes._hashing import digest
 from corpuspipes._storage.atomic import beside, locked, writing
-from corpuspipes._storage.receipts import Receipt, Stamp, digest, valid_receipt
+from corpuspipes._storage.receipts import Receipt, Stamp, valid_receipt
 
 OWN_FOLDER = "corpuspipes"
 

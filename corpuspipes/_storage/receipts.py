@@ -16,11 +16,6 @@ _SAMPLES = 8
 _SAMPLE_BYTES = 4096
 
 
-def digest(value: object) -> str:
-    """A short name for a value made of strings, numbers, tuples and lists."""
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
-
-
 def checksum(path: Path) -> int:
     crc = 0
     with open(path, "rb", buffering=0) as file:

@@ -9,8 +9,8 @@ from typing import Any, Self, TypeVar
 import torch
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from corpuspipes import _torch
 from corpuspipes._arguments import at_least
+from corpuspipes.datapipes._steering import insides
 
 T = TypeVar("T")
 
@@ -105,6 +105,6 @@ class _RowsToColumns(IterDataPipe[dict[str, list[Any]]]):
 
 
 # torchtext's tutorials use it. torchdata 0.9 brings its own, and could not be imported if we took the name first.
-_torch.load_torchdata_pipes()
-if not _torch.has_functional_form("rows2columnar"):
+insides.load_torchdata_pipes()
+if not insides.has_functional_form("rows2columnar"):
     functional_datapipe("rows2columnar")(_RowsToColumns)

@@ -9,7 +9,7 @@ from torch.utils.data import IterDataPipe, MapDataPipe
 
 from corpuspipes._index.base import Index
 from corpuspipes._index.plans import Epoch, Plan
-from corpuspipes._index.spool import spooled
+from corpuspipes._leaves.spool import spooled
 from corpuspipes.datapipes._seekable import Seekable
 from corpuspipes.datapipes._streams import same_everywhere
 

@@ -12,13 +12,14 @@ from corpuspipes._formats.conll import Conll
 from corpuspipes._formats.csv import Column, Csv
 from corpuspipes._formats.jsonl import JsonLines
 from corpuspipes._formats.lines import Lines
-from corpuspipes._index.checkpoints import MAX_SPACING, SPACING
-from corpuspipes._index.plans import Parsed
-from corpuspipes._index.text import MAX_RECORD_BYTES, Reading
+from corpuspipes._leaves.corpus import Parsed
+from corpuspipes._leaves.text.checkpoints import MAX_SPACING, SPACING
+from corpuspipes._leaves.text.leaf import TextReader
+from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
 from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.files import Derived, File
 from corpuspipes._storage.transcode import Transcode
-from corpuspipes.datapipes._files import PathLike, decompressed, files_of
+from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
 from corpuspipes.datapipes._records import Records
 from corpuspipes.datapipes._streams import same_everywhere
 
@@ -74,7 +75,9 @@ class Parser(Records[T]):
         )
         self.source = source = same_everywhere(source)
         files = _PlainText(source, at_least(1, "max_expansion", max_expansion), transcode)
-        super().__init__(Parsed(files, format, reading), *([source] if isinstance(source, IterDataPipe) else []))
+        super().__init__(
+            Parsed(files, TextReader(format, reading)), *([source] if isinstance(source, IterDataPipe) else [])
+        )
 
 
 @functional_datapipe("read_lines")

@@ -9,7 +9,6 @@ from typing import Any, Self, TypeVar, overload
 from torch.utils.data import IterableDataset, IterDataPipe, functional_datapipe
 from torch.utils.data.datapipes.iter import Concater, Mapper, Shuffler, Zipper
 
-from corpuspipes import _torch
 from corpuspipes._arguments import at_least
 from corpuspipes._index.mixing import mixed
 from corpuspipes._index.plans import Reshuffled, View
@@ -17,6 +16,7 @@ from corpuspipes._index.shuffling import Permuted
 from corpuspipes._index.views import Concat, Mapped, Slice, Zip
 from corpuspipes.datapipes._converter import IterToMapConverter
 from corpuspipes.datapipes._seekable import Evening, Seekable
+from corpuspipes.datapipes._steering import insides
 from corpuspipes.datapipes._streams import Sharded, holds_seekable, shards_itself, window
 
 T = TypeVar("T")
@@ -155,7 +155,7 @@ def mix(pipes: Sequence[Records[T]], weights: Sequence[float] | None = None) -> 
 
 
 @functional_datapipe("skip")
-class OffsetSkipper(_torch.Unwrapped[T_co], IterDataPipe[T_co]):
+class OffsetSkipper(insides.Unwrapped[T_co], IterDataPipe[T_co]):
     """Drops the first `offset` records of a pipe (functional name: `skip`).
 
     A seekable pipe seeks past them and stays seekable. Any other pipe is counted and discarded. Either way

@@ -5,52 +5,32 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, Literal, Self, TypeVar
 
-import numpy as np
 from torch.utils.data import IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.iter import ShardingFilter
 
-from corpuspipes import _torch
-from corpuspipes._index.base import Index
+from corpuspipes._index.dealing import evened, open_epoch, read_padded
 from corpuspipes._index.plans import Epoch, Plan, Reshuffled, Settled
-from corpuspipes.datapipes._control import EpochShuffler, Upstream
+from corpuspipes.datapipes._steering import insides
+from corpuspipes.datapipes._steering.control import EpochShuffler, Upstream
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Evening = Literal["drop", "pad"]
 
 
-def open_epoch(plan: Plan[T], shuffle: bool | None, seed: int) -> Index[T]:
-    """The records in the order of one epoch, under a loader's `shuffle` setting."""
-    return (Reshuffled(plan) if shuffle else plan).open(Epoch(None if shuffle is False else seed))
-
-
-def evened(length: int, shards: int, even: str | None) -> int:
-    """`length`, dropped or padded to a multiple of `shards`."""
-    return length + (-(length % shards) if even == "drop" else -length % shards if even == "pad" else 0)
-
-
-def read_padded(index: Index[T], positions: range) -> Iterator[T]:
-    """Read `positions`, of which those past the end stand for the first records again."""
-    length = len(index)
-    inside = range(positions.start, min(positions.stop, length), positions.step)
-    beyond = positions[len(inside) :]
-    records = index.read(inside)
-    return chain(records, index.read(np.array(beyond, np.int64) % length)) if beyond else records
-
-
 def loaders_share(length: int, even: str | None) -> int | None:
     """If a DataLoader is asking for a length, the answer from which it works out this rank's batches."""
-    loader = _torch.asking_loader()
+    loader = insides.asking_loader()
     if loader is None:
         return None
-    ranks, rank = _torch.world()
+    ranks, rank = insides.world()
     shards = ranks * loader.workers
     shares = (len(range(i, evened(length, shards, even), shards)) for i in range(rank, shards, ranks))
     # Each worker ends with a short batch of its own.
     return sum(evened(share, loader.batch_size, "drop" if loader.drop_last else "pad") for share in shares)
 
 
-class Seekable(_torch.Unwrapped[T_co], IterDataPipe[T_co]):
+class Seekable(insides.Unwrapped[T_co], IterDataPipe[T_co]):
     def __init__(self, plan: Plan[T_co], *stages: IterDataPipe[Any]) -> None:
         earlier = [stage for stage in stages if isinstance(stage, Seekable)]
         self._plan = plan
@@ -73,9 +53,9 @@ class Seekable(_torch.Unwrapped[T_co], IterDataPipe[T_co]):
 
     def _shard(self) -> tuple[int, int] | None:
         node, shuffler = self._controls()
-        if shuffler.seeded_by_dataloader and not _torch.in_dataloader():
-            node = _torch.without_dataloaders_shard(node)
-        return _torch.shard_of(node)
+        if shuffler.seeded_by_dataloader and not insides.in_dataloader():
+            node = insides.without_dataloaders_shard(node)
+        return insides.shard_of(node)
 
     def _iterate(self) -> Iterator[T_co]:
         # The settings are read now, because another loader may change them. The work waits for the first record.
@@ -107,7 +87,7 @@ class Seekable(_torch.Unwrapped[T_co], IterDataPipe[T_co]):
         vars(self).update(state)
         # DataLoader2 works on a pickled copy, which must not carry an earlier DataLoader's shard.
         if isinstance(self._node, ShardingFilter) and self._controls()[1].seeded_by_dataloader:
-            self._node = _torch.without_dataloaders_shard(self._node)
+            self._node = insides.without_dataloaders_shard(self._node)
 
     # Scripts call the next three on torchtext's pipes. They are properties because loaders take any node that has
     # such a method for a control of its own.

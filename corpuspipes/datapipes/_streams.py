@@ -14,9 +14,9 @@ from torch.utils.data.datapipes.iter import ShardingFilter, Shuffler
 from torch.utils.data.graph import traverse_dps
 from torch.utils.data.graph_settings import apply_random_seed, get_all_graph_pipes
 
-from corpuspipes import _torch
-from corpuspipes.datapipes._control import EpochShuffler
 from corpuspipes.datapipes._seekable import loaders_share
+from corpuspipes.datapipes._steering import insides
+from corpuspipes.datapipes._steering.control import EpochShuffler
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def whole_copy(pipe: IterDataPipe[T]) -> IterDataPipe[T]:
     whole = copy.deepcopy(pipe, {id(value): value for value in values if not isinstance(value, structure)})
     for node in _nodes(whole):
         if isinstance(node, ShardingFilter):
-            _torch.unshard(node)
+            insides.unshard(node)
         elif isinstance(node, EpochShuffler):
             node.ignore_loaders()
     return whole
@@ -69,7 +69,7 @@ def holds_seekable(pipe: IterDataPipe[Any]) -> bool:
         return False
 
 
-class Sharded(_torch.ShardsItsSource, _torch.Unwrapped[T], IterDataPipe[T]):
+class Sharded(insides.ShardsItsSource, insides.Unwrapped[T], IterDataPipe[T]):
     """A stock ShardingFilter over `source`, which can serve a DataLoader and then a DataLoader2."""
 
     def __init__(self, source: IterDataPipe[T]) -> None:
@@ -84,10 +84,10 @@ class Sharded(_torch.ShardsItsSource, _torch.Unwrapped[T], IterDataPipe[T]):
         return len(self.node) if share is None else share
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, node=_torch.without_dataloaders_shard(state["node"]))
+        vars(self).update(state, node=insides.without_dataloaders_shard(state["node"]))
 
 
-class _Window(_torch.Unwrapped[T], IterDataPipe[T]):
+class _Window(insides.Unwrapped[T], IterDataPipe[T]):
     def __init__(self, source: IterDataPipe[T], start: int, stop: int | None) -> None:
         self.source, self.start, self.stop = source, start, stop
 

@@ -11,7 +11,8 @@ from corpuspipes._errors import CorpusError, ParseError
 from corpuspipes._formats.labelled_csv import LabelledCsv
 from corpuspipes._storage.archives import reporting_damage
 from corpuspipes.datapipes import Records
-from corpuspipes.datapipes._files import Converter, FileStage
+from corpuspipes.datapipes._file_stage import FileStage
+from corpuspipes.datapipes._files import Converter
 from corpuspipes.datapipes._parsers import CsvParser, Parser
 
 Answered = tuple[str, str, list[str], list[int]]

@@ -6,7 +6,7 @@ from pathlib import Path
 from defusedxml import ElementTree
 
 from corpuspipes.datapipes import Records
-from corpuspipes.datapipes._files import FileStage
+from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._records import zipped
 from corpuspipes.datasets._families import converted
 

@@ -12,11 +12,11 @@ import torch
 from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.iter import Shuffler
 
-from corpuspipes import _torch
-from corpuspipes._index.shuffling import derive_seed
+from corpuspipes._hashing import derive_seed
+from corpuspipes.datapipes._steering import insides
 
 
-class Upstream(_torch.Unwrapped[Any], IterDataPipe[Any]):
+class Upstream(insides.Unwrapped[Any], IterDataPipe[Any]):
     """Shows in the graph the stages that a pipe was made from."""
 
     def __init__(self, stages: Iterable[IterDataPipe[Any]]) -> None:
@@ -46,7 +46,7 @@ class EpochShuffler(Shuffler[Any]):
 
     def set_shuffle(self, shuffle: bool = True) -> Self:
         Shuffler.set_shuffle(self, shuffle)
-        if _torch.remember_loaders_shuffle(bool(shuffle)):
+        if insides.remember_loaders_shuffle(bool(shuffle)):
             self.dataloaders_wish = bool(shuffle)
         else:
             self.wanted, self.dataloaders_wish = bool(shuffle), None
@@ -55,14 +55,14 @@ class EpochShuffler(Shuffler[Any]):
     def set_seed(self, seed: int) -> Self:
         """Each loader calls this as it starts an epoch."""
         self.seed, self.passes = seed, 0
-        loader = _torch.calling_loader() if self.steerable else None
+        loader = insides.calling_loader() if self.steerable else None
         self.seeded_by_dataloader = loader is not None
         if loader is not None:
-            self.dataloaders_wish = _torch.loaders_shuffle(loader, self.dataloaders_wish)
+            self.dataloaders_wish = insides.loaders_shuffle(loader, self.dataloaders_wish)
         return self
 
     def shuffle_now(self) -> bool | None:
-        return self.dataloaders_wish if self.dataloaders_wish is not None and _torch.in_dataloader() else self.wanted
+        return self.dataloaders_wish if self.dataloaders_wish is not None and insides.in_dataloader() else self.wanted
 
     def next_seed(self, sharded: bool) -> int:
         if self.seed is None and not sharded:

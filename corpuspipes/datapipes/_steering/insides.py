@@ -7,9 +7,9 @@ import multiprocessing
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import dropwhile, islice, takewhile
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch.distributed
@@ -17,6 +17,7 @@ import torch.utils.data.datapipes.iter as stock
 from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 _LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
@@ -174,6 +175,15 @@ def _mend_uneven_workers(communication: Any) -> None:
                     yield response.value
 
     communication.iter._IterateQueueDataPipes.__iter__ = Collector.__iter__
+
+
+def bound_form(name: str, ours: Callable[..., T], pipe: object) -> Callable[..., T]:
+    """`ours` as a method of `pipe`, unless the program has registered a form of its own under that name."""
+    registered = IterDataPipe.functions.get(name)
+    maker = getattr(getattr(registered, "__wrapped__", registered), "__module__", "") or ""
+    libraries = maker.partition(".")[0] in ("corpuspipes", "torch", "torchdata")
+    function = ours if libraries or registered is None else registered
+    return function if pipe is None else MethodType(function, pipe)
 
 
 def has_functional_form(name: str) -> bool:

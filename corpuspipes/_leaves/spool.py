@@ -17,9 +17,11 @@ from isal.isal_zlib import crc32
 from corpuspipes._errors import CacheError, CorpusError
 from corpuspipes._formats.lines import LineFormat
 from corpuspipes._index.base import Index
-from corpuspipes._index.plans import Parsed, Plan, View
-from corpuspipes._index.text import Reading
+from corpuspipes._index.plans import Plan, View
 from corpuspipes._index.views import Slice
+from corpuspipes._leaves.corpus import Parsed
+from corpuspipes._leaves.text.leaf import TextReader
+from corpuspipes._leaves.text.opened import Reading
 from corpuspipes._storage.atomic import locked, writing
 from corpuspipes._storage.files import OWN_FOLDER, File, UserFile
 from corpuspipes._storage.scratch import require_private, scratch
@@ -30,7 +32,7 @@ _plain = msgspec.msgpack.Encoder(enc_hook=lambda _: None, order="deterministic")
 
 
 def spooled(records: Iterable[T]) -> Plan[T]:
-    return View(_AfterChecksum, Parsed(_Spool(records), _Pickles(), Reading(max_record_bytes=sys.maxsize)))
+    return View(_AfterChecksum, Parsed(_Spool(records), TextReader(_Pickles(), Reading(max_record_bytes=sys.maxsize))))
 
 
 class _AfterChecksum(Slice[Any]):

@@ -1,5 +1,6 @@
 """Walks through a file in blocks of whole records."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,11 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from corpuspipes._bytes.base import ByteSource
 from corpuspipes._formats.base import Fault, Format, Offsets
-from corpuspipes._index.access import Bytes
 
 Found = TypeVar("Found")
 
+END = sys.maxsize  # Wherever the file ends, which a short read tells.
 _FINDING_BLOCK = 1 << 20
 
 # Until it has seen a larger buffer freed, glibc hands each block's pages back to the system and faults them in again,
@@ -23,22 +25,22 @@ np.empty(16 * _FINDING_BLOCK, np.uint8)
 class Scanner:
     """Offsets in what it yields, and in the faults that it raises, count from the start of the file."""
 
-    file: Bytes
+    file: ByteSource
     format: Format[Any]
     max_record_bytes: int
 
-    def blocks(self, start: int, stop: int) -> Iterator[tuple[int, bytes, int | None]]:
+    def blocks(self, start: int, stop: int = END) -> Iterator[tuple[int, bytes, int | None]]:
         """Yield each block's offset, bytes and, if the format counts them, number of records."""
         for offset, data, end, count in self._walk(start, stop, self.format.cut, self.format.block_bytes):
             if count != 0:
                 yield offset, data[:end], count
 
-    def starts(self, start: int, stop: int) -> Iterator[tuple[memoryview, Offsets]]:
+    def starts(self, start: int, stop: int = END) -> Iterator[tuple[memoryview, Offsets]]:
         """Yield each block's bytes and the offset of each record in it."""
         for offset, data, end, starts in self._walk(start, stop, self.format.find, _FINDING_BLOCK):
             yield memoryview(data)[:end], starts + offset
 
-    def records(self, start: int, stop: int, block_bytes: int = 1 << 12) -> Iterator[tuple[int, bytes]]:
+    def records(self, start: int, stop: int = END, block_bytes: int = 1 << 12) -> Iterator[tuple[int, bytes]]:
         """Yield each record's offset and bytes."""
         for offset, data, end, starts in self._walk(start, stop, self.format.find, block_bytes):
             bounds = [*starts.tolist(), end]
@@ -52,15 +54,22 @@ class Scanner:
         size = -(-block_bytes // 8) if stop - offset > 8 * block_bytes else block_bytes
         while offset < stop:
             reach = min(offset + min(size, self.max_record_bytes), stop)
-            data = self.file.read(offset, reach)
+            data = self.file.read(offset, min(reach + 1, stop))  # One byte more tells whether the file ends here.
+            last = offset + len(data) <= reach
+            if not data:
+                return
+            if not last and size >= self.max_record_bytes:
+                data = data[:-1]
             try:
-                end, found = split(self.format.terminate(data) if reach == stop else data)
+                end, found = split(self.format.terminate(data) if last else data)
             except Fault as fault:
                 raise fault.moved(offset) from None
             if end:
                 yield offset, data, end, found
+                if last and end >= len(data):
+                    return
                 offset, size = offset + end, block_bytes
-            elif reach == stop:
+            elif last:
                 raise Fault(offset, f"the file ends inside this record. {self.format.runaway_advice}")
             elif size >= self.max_record_bytes:
                 raise Fault(

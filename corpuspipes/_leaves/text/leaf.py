@@ -1,15 +1,18 @@
-"""The leaf of every index: the records of one file."""
+"""The records of one text file."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from corpuspipes._formats.base import Format
-from corpuspipes._index.base import Array, Index, Positions, by_chunk
-from corpuspipes._index.locator import Locator
-from corpuspipes._index.text import Reading, Text
+from corpuspipes._index.base import Array, Positions, by_chunk
+from corpuspipes._leaves.base import Leaf
+from corpuspipes._leaves.text.locator import Locator
+from corpuspipes._leaves.text.opened import Reading, Text
+from corpuspipes._leaves.text.scanning import END
 from corpuspipes._storage.files import File
 
 T = TypeVar("T")
@@ -17,7 +20,16 @@ T = TypeVar("T")
 _RECORDS_WORTH_NUMPY = 8
 
 
-class TextFile(Index[T]):
+@dataclass(frozen=True)
+class TextReader(Generic[T]):
+    format: Format[T]
+    reading: Reading
+
+    def open(self, file: File) -> "TextFile[T]":
+        return TextFile(file, self.format, self.reading)
+
+
+class TextFile(Leaf[T]):
     """Fetches the file at the first read, and its checkpoints at the first seek."""
 
     def __init__(self, file: File, format: Format[T], reading: Reading) -> None:
@@ -40,7 +52,7 @@ class TextFile(Index[T]):
 
     def __iter__(self) -> Iterator[T]:
         text = self._open()
-        return chain.from_iterable(self._stream(text.first, text.bytes.size))
+        return chain.from_iterable(self._stream(text.first, END))
 
     def get(self, position: int) -> T:
         start, end = (self._locator or self._locate()).span(position)

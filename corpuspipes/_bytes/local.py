@@ -1,4 +1,4 @@
-"""All access to the bytes of a text file. Each read is checked, so a changed file gives an error and not garbage."""
+"""A file on this machine. Each read is checked, so a changed file gives an error and not garbage."""
 
 import mmap
 import os
@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from corpuspipes._bytes.base import ByteSource
+from corpuspipes._bytes.handles import pooled
 from corpuspipes._errors import FileChanged
 from corpuspipes._index.base import Array
-from corpuspipes._index.handles import pooled
 from corpuspipes._storage.files import OnDisk
 
 _pread: Callable[[int, int, int], bytes] | None = getattr(os, "pread", None)
@@ -22,11 +23,20 @@ class _Descriptor:
         close(self.number)
 
 
-class Bytes:
+class LocalBytes(ByteSource):
     """Never moves a file offset, so threads and forked workers can share it."""
 
     def __init__(self, file: OnDisk) -> None:
-        self.path, self.size, self._mtime_ns = file.path, file.stamp.size, file.stamp.mtime_ns
+        self.path, self._file = file.path, file
+        self._size, self._mtime_ns = file.stamp.size, file.stamp.mtime_ns
+
+    @property
+    def version(self) -> dict[str, object]:
+        return {"size": self._size, "sample": self._file.stamp.sample, "origin": self._file.origin}
+
+    @property
+    def size(self) -> int:
+        return self._size
 
     def read(self, start: int, end: int) -> bytes:
         descriptor = self._descriptor
@@ -57,5 +67,5 @@ class Bytes:
 
     def _check(self, descriptor: _Descriptor) -> None:
         status = os.fstat(descriptor.number)
-        if status.st_mtime_ns != self._mtime_ns or status.st_size != self.size:
+        if status.st_mtime_ns != self._mtime_ns or status.st_size != self._size:
             raise FileChanged(f"{self.path} changed after it was opened. Make the pipe anew to read it as it is now.")

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from corpuspipes._bytes.base import ByteSource
+from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._errors import ParseError
 from corpuspipes._formats.base import BOM, CR_ADVICE, Fault, Format
 from corpuspipes._formats.lines import Lines
-from corpuspipes._index.access import Bytes
-from corpuspipes._index.checkpoints import SPACING
-from corpuspipes._index.scanning import Scanner
+from corpuspipes._leaves.text.checkpoints import SPACING
+from corpuspipes._leaves.text.scanning import Scanner
 from corpuspipes._storage.files import File
 
 T = TypeVar("T")
@@ -33,9 +34,8 @@ class Text(Generic[T]):
 
     def __init__(self, file: File, format: Format[T], reading: Reading) -> None:
         self.file, self.reading = file, reading
-        self.on_disk = file.fetch()
-        self.bytes = Bytes(self.on_disk)
-        self.first = len(BOM) if self.bytes.size and self.bytes.read(0, len(BOM)) == BOM else 0
+        self.bytes: ByteSource = LocalBytes(file.fetch())
+        self.first = len(BOM) if self.bytes.read(0, len(BOM)) == BOM else 0
         self.scanner = Scanner(self.bytes, format, reading.max_record_bytes)
         with self.locating_faults():
             self._check_first_line()
@@ -65,12 +65,12 @@ class Text(Generic[T]):
         return ParseError(f"{self.file.label()}, line {breaks + 1}: {fault.problem}")
 
     def _peek(self, format: Format[Any]) -> Iterator[tuple[int, bytes]]:
-        return replace(self.scanner, format=format).records(self.first, self.bytes.size)
+        return replace(self.scanner, format=format).records(self.first)
 
     def _pass(self, count: int, format: Format[Any]) -> None:
         if count:
             later = (offset for number, (offset, _) in enumerate(self._peek(format)) if number == count)
-            self.first = next(later, self.bytes.size)
+            self.first = next(later, None) or self.bytes.size
 
     def _check_first_line(self) -> None:
         """Name the wrong encoding or line ending now, before it shows as some puzzling fault of the format."""
@@ -81,5 +81,6 @@ class Text(Generic[T]):
             raise Fault.not_utf8(error) from None
         # A tool may have added one last LF to a file of CR lines.
         returns = line.rstrip(b"\r\n").count(b"\r") - 1 if line.endswith(b"\n") else line.count(b"\r")
-        if returns > 0 and self.first + len(line) == self.bytes.size and not self.reading.lf_only:
+        end = self.first + len(line)
+        if returns > 0 and not self.reading.lf_only and not self.bytes.read(end, end + 1):
             raise Fault(0, f'the file is one line with CR in it. {CR_ADVICE} Otherwise set newline="\\n".')

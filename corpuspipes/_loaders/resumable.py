@@ -2,21 +2,20 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from torch.utils.data import DataLoader, Dataset, default_collate, default_convert
 
-from corpuspipes import _torch
 from corpuspipes._arguments import at_least
 from corpuspipes._errors import StateError
+from corpuspipes._hashing import derive_seed, digest
 from corpuspipes._index.base import Index
+from corpuspipes._index.dealing import Dealer, open_epoch, read_padded
 from corpuspipes._index.plans import Epoch, Plan
-from corpuspipes._index.shuffling import derive_seed
-from corpuspipes._storage.receipts import digest
 from corpuspipes.datapipes._converter import IterToMapConverter
 from corpuspipes.datapipes._records import Records
-from corpuspipes.datapipes._seekable import evened, open_epoch, read_padded
+from corpuspipes.datapipes._steering import insides
 
 T = TypeVar("T")
 
@@ -26,40 +25,6 @@ _STATE_VERSION = 1
 class _Task(NamedTuple):
     epoch: int
     positions: range
-
-
-@dataclass(frozen=True)
-class _Dealer:
-    """Cuts an epoch into steps. A step is a range of positions, of which rank r takes every `ranks`-th from r."""
-
-    batch_size: int
-    ranks: int
-    rank: int
-    drop_last: bool
-    even: str | None
-
-    def _end(self, start: int, length: int) -> int:
-        left = length - start
-        if self.drop_last:
-            return start + evened(left, self.batch_size * self.ranks, "drop")
-        if self.even == "share" and left < self.ranks * -(-left // (self.batch_size * self.ranks)):
-            return start + evened(left, self.ranks, "pad")  # Too few records to give each rank one at each step.
-        return start + evened(left, self.ranks, self.even)
-
-    def steps(self, start: int, length: int) -> Iterator[range]:
-        end, size = self._end(start, length), self.batch_size * self.ranks
-        while start < end:
-            left = end - start
-            stop = start + min(size, left)
-            if self.even == "share" and left > size:
-                stop = min(stop, end - self.ranks)  # Leave the last step a record for every rank.
-            if stop - start > self.rank:
-                yield range(start, stop)
-            start = stop
-
-    def count(self, start: int, length: int) -> int:
-        first = start if self.even else start + self.rank
-        return len(range(first, self._end(start, length), self.batch_size * self.ranks))
 
 
 class _Batches(Dataset[Any]):
@@ -82,7 +47,7 @@ class _Batches(Dataset[Any]):
 class _Tasks:
     """The sampler. The loader sets where it starts before each pass."""
 
-    def __init__(self, dealer: _Dealer) -> None:
+    def __init__(self, dealer: Dealer) -> None:
         self.dealer, self.epoch, self.start, self.length = dealer, 0, 0, 0
 
     def __iter__(self) -> Iterator[_Task]:
@@ -91,7 +56,7 @@ class _Tasks:
 
 
 def _place_in_world(world_size: int | None, rank: int | None) -> tuple[int, int]:
-    known_size, known_rank = _torch.world()
+    known_size, known_rank = insides.world()
     size = known_size if world_size is None else at_least(1, "world_size", world_size)
     if rank is None and size != known_size:
         raise ValueError(f"world_size={size} needs a rank too, or every process would take rank {known_rank}'s records")
@@ -151,7 +116,7 @@ class ResumableLoader(Generic[T]):
         self.dataset, self.batch_size = dataset, batch_size
         self._plan, self._seed = dataset._plan, operator.index(seed)
         self._shuffle = None if shuffle is None or (not shuffle and not self._plan.reshuffles()) else bool(shuffle)
-        self._dealer = _Dealer(size, ranks, rank, drop_last, even)
+        self._dealer = Dealer(size, ranks, rank, drop_last, even)
         self._tasks = _Tasks(self._dealer)
         self._loader = DataLoader(
             _Batches(self._plan, self._shuffle, self._seed, batched=batch_size is not None),

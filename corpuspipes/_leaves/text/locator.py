@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from corpuspipes._bytes.handles import pooled
 from corpuspipes._errors import FileChanged
 from corpuspipes._formats.base import Fault
-from corpuspipes._index import checkpoints
 from corpuspipes._index.base import Array
-from corpuspipes._index.checkpoints import Checkpoints
-from corpuspipes._index.handles import pooled
-from corpuspipes._index.text import Text
+from corpuspipes._leaves.text import checkpoints
+from corpuspipes._leaves.text.checkpoints import Checkpoints
+from corpuspipes._leaves.text.opened import Text
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
 from corpuspipes._storage.scratch import scratch
 
@@ -21,11 +21,8 @@ class Locator:
     def __init__(self, text: Text[Any]) -> None:
         self._text, self._spacing = text, text.reading.spacing
         options = (text.format.key(), text.reading.skip_lines, self._spacing)
-        _, stamp, origin = text.on_disk
         self._path = beside(text.file.own_path(options), ".checkpoints")
-        self._header = checkpoints.header(
-            {"options": options, "size": stamp.size, "sample": stamp.sample, "origin": origin}
-        )
+        self._header = checkpoints.header({"options": options, **text.bytes.version})
         stored = self._stored
         self.count, self.crc = stored.count, stored.crc
 

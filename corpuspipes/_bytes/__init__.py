@@ -1,0 +1,1 @@
+"""Ranges of a file's bytes, wherever it lies."""

@@ -1,0 +1,27 @@
+"""The command line. Data goes to stdout, and everything else to stderr."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from corpuspipes._cli import commands
+from corpuspipes._cli.arguments import parser, with_flags
+from corpuspipes._errors import CorpusError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # JSON's own escape, for lone surrogates.
+    try:
+        getattr(commands, f"run_{arguments.command}")(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit would complain.
+    except KeyboardInterrupt:
+        return 130
+    except (CorpusError, OSError, ValueError, TypeError, LookupError, AssertionError) as error:
+        print(f"corpuspipes: {with_flags(str(error))}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,73 @@
+"""The flags. Those for users' files come from the table of readers."""
+
+import argparse
+import re
+from typing import Any, get_args
+
+from corpuspipes.datapipes._file_stage import READERS
+
+DATASET_OPTIONS = ("language_code", "language_pair", "valid_set", "test_set")
+FILE_OPTIONS = {name: kind for reader in READERS.values() for name, kind in reader.options().items()}
+
+
+def with_flags(message: str) -> str:
+    """Errors name Python's arguments. Here they are flags."""
+    message = re.sub(r"\b(verify|quoting|strict|comments)=False", r"--no-\1", message)
+    message = re.sub(r"\b(header|comments)=True", r"--\1", message).replace("header=False", "no --header")
+    return re.sub(rf"\b({'|'.join(FILE_OPTIONS)})=(?=(\W|\d))", lambda match: f"{flag(match[1])}=", message)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _unescaped(text: str) -> str:
+    return {"\\t": "\t", "\\r": "\r", "\\n": "\n"}.get(text, text)
+
+
+def _parsing(kind: object) -> dict[str, Any]:
+    """How argparse reads an option with this annotation."""
+    kinds = {kind, *get_args(kind)} - {type(None)}
+    if bool in kinds:
+        return {"action": argparse.BooleanOptionalAction}
+    return {"type": int, "metavar": "N"} if int in kinds else {"type": _unescaped}
+
+
+def parser() -> argparse.ArgumentParser:
+    dataset = argparse.ArgumentParser(add_help=False)
+    add = dataset.add_argument_group("for datasets").add_argument
+    add("--root", help="the cache (default: text in torch's home)")
+    add("--split", help="one split (default: all, and for head the first)")
+    add("--no-verify", dest="verify", action="store_false", help="accept a copy with another hash")
+    add("--language-code", help="for CC100")
+    add("--language-pair", nargs=2, metavar=("SOURCE", "TARGET"), help="for Multi30k and IWSLT")
+    add("--valid-set", help="for IWSLT2016")
+    add("--test-set", help="for IWSLT2016")
+
+    own = argparse.ArgumentParser(add_help=False)
+    add = own.add_argument_group("for your own files (as the arguments of the read_* stages)").add_argument
+    add("--format", choices=list(READERS), help="default: by the file's name, or else lines")
+    add("--index-dir")
+    for name, kind in FILE_OPTIONS.items():
+        add(flag(name), **_parsing(kind))
+
+    parser = argparse.ArgumentParser(prog="corpuspipes", description="Fetch, index and look into text datasets.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *parents: argparse.ArgumentParser) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary, parents=parents)
+        sub.set_defaults(command=name)
+        return sub.add_argument
+
+    command("list", "name the datasets")
+    command("info", "describe a dataset and what is cached of it", dataset)("name")
+    command("fetch", "download, unpack and index datasets", dataset)("names", nargs="+", metavar="NAME")
+    add = command("index", "index your own files, and print their number of records", own)
+    add("files", nargs="+", metavar="FILE")
+    add("--workers", type=int, metavar="N", help="files at a time (default: the cores, at most 8)")
+    add = command("head", "print records as JSON lines", dataset, own)
+    add("target", metavar="NAME|FILE")
+    add("--offset", type=int, default=0, metavar="N", help="records to skip")
+    add("-n", type=int, default=10, metavar="K", help="records to print (default: 10)")
+    command("verify", "hash and read again what is cached of a dataset", dataset)("name")
+    return parser

@@ -1,0 +1,146 @@
+"""What each command does."""
+
+import argparse
+import difflib
+import inspect
+import json
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from corpuspipes._cli import inventory
+from corpuspipes._cli.arguments import DATASET_OPTIONS, FILE_OPTIONS, flag
+from corpuspipes._errors import CorpusError
+from corpuspipes._storage.compression import COMPRESSIONS
+from corpuspipes._storage.files import Derived
+from corpuspipes.datapipes._file_stage import READERS
+from corpuspipes.datapipes._listing import files
+from corpuspipes.datapipes._records import Records
+from corpuspipes.datasets import DATASETS, NUM_LINES
+
+
+def run_list(arguments: argparse.Namespace) -> None:
+    for name, function in DATASETS.items():
+        print(f"{name:22}{function.__doc__}")
+
+
+def run_info(arguments: argparse.Namespace) -> None:
+    name = _dataset_name(arguments.name)
+    function, pipes = DATASETS[name], _splits(name, arguments)
+    print(f"{name}: {function.__doc__}\nhomepage: {function.homepage}\nlicence: {function.licence}")
+    if function.labels:
+        print("labels:", ", ".join(f"{number} {label}" for number, label in function.labels.items()))
+    print("splits:")
+    for split, pipe in pipes.items():
+        count = (NUM_LINES[name] or {}).get(split)
+        published = f"{count:,} records" if isinstance(count, int) else "records depend on the language"
+        cached = all(map(inventory.is_cached, inventory.parsed_files(pipe)))
+        print(f"  {split}: {published}, {'cached' if cached else 'not cached'}")
+    print("sources:")
+    downloads = inventory.downloads(pipes.values())
+    for download in downloads:
+        print(f"  {download.name}", *(f"    {url}" for url, _ in download.source.urls), sep="\n")
+        if download.source.note:
+            print(f"    {download.source.note}")
+    print(f"cache: {downloads[0].folder}, {inventory.size_of(downloads[0].folder):,} bytes")
+
+
+def run_fetch(arguments: argparse.Namespace) -> None:
+    for name in [_dataset_name(name) for name in arguments.names]:
+        for split, pipe in _splits(name, arguments, downloading=True).items():
+            print(f"{name}\t{split}\t{len(pipe.build_index())}")
+
+
+def run_index(arguments: argparse.Namespace) -> None:
+    print(len(_own_files(arguments.files, arguments).build_index(arguments.workers)))
+
+
+def run_head(arguments: argparse.Namespace) -> None:
+    target = arguments.target
+    if os.path.isfile(target) or re.search(r"[./\\*?]", target):
+        _refuse(_given(arguments, ["root", "split", *DATASET_OPTIONS]), "A file")
+        pipe = _own_files([target], arguments)
+    else:
+        _refuse(_given(arguments, ["format", "index_dir", *FILE_OPTIONS]), "A dataset")
+        pipe = next(iter(_splits(_dataset_name(target), arguments, downloading=True).values()))
+    for record in pipe.skip(arguments.offset).take(arguments.n):
+        print(json.dumps(record, ensure_ascii=False))
+
+
+def run_verify(arguments: argparse.Namespace) -> None:
+    name = _dataset_name(arguments.name)
+    pipes = _splits(name, arguments)
+    cached = {
+        split: pipe for split, pipe in pipes.items() if all(map(inventory.is_cached, inventory.parsed_files(pipe)))
+    }
+    if not cached:
+        raise CorpusError(f"Nothing of {name} is cached. Run: corpuspipes fetch {name}")
+    for download in inventory.downloads(cached.values()):
+        if download.path().exists():
+            download.inspect()
+    for split, pipe in pipes.items():
+        if split not in cached:
+            print(f"{name}\t{split}\tnot cached")
+            continue
+        for file in inventory.with_inputs(inventory.parsed_files(pipe)):
+            if isinstance(file, Derived) and file.own_path().exists() and not file.receipt(thorough=True):
+                print(f"corpuspipes: {file.own_path()} is damaged or stale, and is made again", file=sys.stderr)
+                file.discard()
+        read = sum(1 for _ in pipe)
+        if read != len(pipe):
+            raise CorpusError(f"{name} {split} has {read} records and checkpoints for {len(pipe)}. Delete its cache.")
+        print(f"{name}\t{split}\tok\t{read}")
+
+
+def _dataset_name(typed: str) -> str:
+    names = {name.lower(): name for name in DATASETS}
+    if typed.lower() in names:
+        return names[typed.lower()]
+    close = difflib.get_close_matches(typed.lower(), names)
+    advice = f"Did you mean {names[close[0]]}?" if close else "`corpuspipes list` names them all."
+    raise ValueError(f"There is no dataset {typed!r}. {advice}")
+
+
+def _given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _refuse(options: Collection[str], subject: str) -> None:
+    if options:
+        raise ValueError(f"{subject} takes no {' or '.join(map(flag, options))}")
+
+
+def _splits(name: str, arguments: argparse.Namespace, downloading: bool = False) -> dict[str, Records[Any]]:
+    function, options = DATASETS[name], _given(arguments, DATASET_OPTIONS)
+    parameters = inspect.signature(function).parameters
+    _refuse(options.keys() - parameters.keys(), name)
+    if downloading and "language_code" in parameters and "language_code" not in options:
+        raise ValueError(f"{name} needs --language-code. A language can be tens of GB.")
+    if arguments.split not in (None, *function.splits):
+        raise ValueError(f"{name} has no split {arguments.split!r}. Choose from {', '.join(function.splits)}.")
+    return {
+        split: function(arguments.root, *[split] * ("split" in parameters), verify=arguments.verify, **options)
+        for split in ([arguments.split] if arguments.split else function.splits)
+    }
+
+
+def _own_files(paths: Sequence[str], arguments: argparse.Namespace) -> Records[Any]:
+    formats = {arguments.format or _format_of(path) for path in paths}
+    if len(formats) > 1:
+        raise ValueError(f"The files are of several formats ({', '.join(sorted(formats))}). Choose one with --format.")
+    format, options = formats.pop(), _given(arguments, FILE_OPTIONS)
+    read = getattr(files(paths, index_dir=arguments.index_dir), f"read_{format}")
+    try:
+        records: Records[Any] = read(**options)
+    except TypeError:
+        flags = ", ".join(map(flag, options))
+        raise ValueError(f"Not all of {flags} apply to the format {format!r}. Check --format.") from None
+    return records
+
+
+def _format_of(path: str) -> str:
+    suffixes = [suffix for suffix in Path(path.lower()).suffixes if suffix not in COMPRESSIONS]
+    return next((name for name, reader in READERS.items() if suffixes and suffixes[-1] in reader.suffixes), "lines")

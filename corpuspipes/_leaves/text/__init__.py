@@ -1,0 +1,1 @@
+"""The records of a text file, found through its checkpoints."""

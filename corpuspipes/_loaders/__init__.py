@@ -1,0 +1,1 @@
+"""Our own loader, and what trainers need of it."""

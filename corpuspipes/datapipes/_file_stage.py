@@ -1,0 +1,60 @@
+"""A pipe of files, and the one table of readers: a line of `FileStage` is a reader's method, stub and flags."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, get_args, get_type_hints
+
+from torch.utils.data import IterDataPipe
+
+from corpuspipes.datapipes._parsers import ConllParser, CsvParser, JsonlParser, LineParser
+from corpuspipes.datapipes._paths import PassesFiles, PathLike
+from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._steering import insides
+
+if TYPE_CHECKING:
+    from corpuspipes.datapipes._files import Cacher, Unpacker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+READERS: dict[str, "_Reader[Any, Any]"] = {}
+"""By the format's name, such as "csv" for `read_csv`."""
+
+
+class _Reader(Generic[P, T]):
+    def __init__(self, parser: Callable[Concatenate[Any, P], Records[T]], *suffixes: str) -> None:
+        self.parser, self.suffixes = parser, suffixes
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        READERS[name.removeprefix("read_")] = self
+
+    def __get__(self, files: object, owner: object = None) -> Callable[P, Records[T]]:
+        return insides.bound_form(self.name, self.parser, files)
+
+    def options(self) -> dict[str, object]:
+        """The annotation of each keyword argument."""
+        found: dict[str, object] = {}
+        for name, parameter in inspect.signature(self.parser).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                found |= get_type_hints(*get_args(parameter.annotation))
+            elif parameter.kind is parameter.KEYWORD_ONLY:
+                found[name] = parameter.annotation
+        return found
+
+
+class FileStage(PassesFiles, insides.Unwrapped[str], IterDataPipe[str]):
+    """Yields the paths of whole files."""
+
+    read_lines = _Reader(LineParser)
+    read_csv = _Reader(CsvParser, ".csv", ".tsv")
+    read_jsonl = _Reader(JsonlParser, ".jsonl", ".ndjson")
+    read_conll = _Reader(ConllParser, ".conll", ".conllu")
+
+    def _iterate(self) -> Iterator[str]:
+        return (str(file.fetch().path) for file in self._files())
+
+    if TYPE_CHECKING:  # torch looks functional forms up at run time. These tell type checkers of ours.
+
+        def cache(self, folder: PathLike) -> Cacher: ...
+        def unpack(self, member: str | None = None, **options: Any) -> Unpacker: ...
