@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+_MOST = 512  # select() fails, for the whole program, on a descriptor past 1,023.
 _opened: deque[tuple[weakref.ref[Any], str]] = deque()
 
 
@@ -18,7 +19,7 @@ def _allowance() -> int:
     import resource
 
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return 8192 if limit == resource.RLIM_INFINITY else min(limit // 3, 8192)
+    return _MOST if limit == resource.RLIM_INFINITY else min(limit // 3, _MOST)
 
 
 class pooled(Generic[T]):

@@ -2,22 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from corpuspipes._index.iterators import joined
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Array = NDArray[np.int64]
 Positions = range | Array
 
-_CHUNK = 8192
+CHUNK = 8192
 
 
 class Index(ABC, Generic[T_co]):
     """Callers pass only positions from 0 to len - 1, and ranges that go up. Records are decoded as they are taken."""
+
+    parts: Sequence["Index[Any]"] = ()  # What a view is made from.
+    striped = False  # Whether sources take turns in it, so that every n-th record could come from one of them.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -51,24 +55,26 @@ class Routed(Index[T_co]):
         """Each position's part, and its place in that part. A view of one part gives None for the first."""
 
     def read(self, positions: Positions) -> Iterator[T_co]:
-        return by_chunk(positions, self._scatter)
+        return by_chunk(positions, self._gather)
 
-    def _scatter(self, positions: Array) -> Iterator[T_co]:
-        """Asks each part once."""
+    def _gather(self, positions: Array) -> Iterator[T_co]:
         owners, places = self.route(positions)
-        if owners is None:
-            return self.parts[0].read(places)
-        order = np.argsort(owners, kind="stable")
-        present, firsts = np.unique(owners[order], return_index=True)
-        groups = zip(present.tolist(), np.split(places[order], firsts[1:]), strict=True)
-        readers = {owner: self.parts[owner].read(group) for owner, group in groups}
-        return (next(readers[owner]) for owner in owners.tolist())
+        return self.parts[0].read(places) if owners is None else scatter(self.parts.__getitem__, owners, places)
+
+
+def scatter(part: Callable[[int], Index[T]], owners: Array, places: Array) -> Iterator[T]:
+    """Record `places[i]` of `part(owners[i])` for each i, asking each part once."""
+    order = np.argsort(owners, kind="stable")
+    present, firsts = np.unique(owners[order], return_index=True)
+    grouped, bounds = places[order], [*firsts.tolist(), len(order)]
+    readers = {owner: part(owner).read(grouped[bounds[i] : bounds[i + 1]]) for i, owner in enumerate(present.tolist())}
+    return (next(readers[owner]) for owner in owners.tolist())
 
 
 def by_chunk(positions: Positions, read: Callable[[Array], Iterable[T]]) -> Iterator[T]:
     """Apply `read` to arrays of a bounded size, so that memory stays flat."""
-    chunks = (positions[start : start + _CHUNK] for start in range(0, len(positions), _CHUNK))
-    return chain.from_iterable(
+    chunks = (positions[start : start + CHUNK] for start in range(0, len(positions), CHUNK))
+    return joined(
         read(np.arange(chunk.start, chunk.stop, chunk.step, dtype=np.int64) if isinstance(chunk, range) else chunk)
         for chunk in chunks
     )

@@ -1,13 +1,14 @@
 """Which reader gets which positions of an epoch."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from corpuspipes._index.base import Index
+from corpuspipes._index.base import CHUNK, Index, Positions
+from corpuspipes._index.iterators import joined
 from corpuspipes._index.plans import Epoch, Plan, Reshuffled
 
 T = TypeVar("T")
@@ -23,18 +24,39 @@ def evened(length: int, shards: int, even: str | None) -> int:
     return length + (-(length % shards) if even == "drop" else -length % shards if even == "pad" else 0)
 
 
-def read_padded(index: Index[T], positions: range) -> Iterator[T]:
-    """Read `positions`, of which those past the end stand for the first records again."""
-    length = len(index)
-    inside = range(positions.start, min(positions.stop, length), positions.step)
-    beyond = positions[len(inside) :]
-    records = index.read(inside)
-    return chain(records, index.read(np.array(beyond, np.int64) % length)) if beyond else records
+def turned(rows: Any, shards: int, shard: int) -> Any:
+    """Which place of each row a shard takes where a fixed one could fall in step with a mix's turns.
+
+    Multiples of the golden ratio are spread more evenly than chance would, along any period.
+    """
+    return (shard + ((rows % 2**31 * 2654435769 % 2**32) * shards >> 32)) % shards
+
+
+def dealt(index: Index[Any], positions: range, shards: int, shard: int) -> Iterator[Positions]:
+    """One position from each row of `shards`, in pieces of a bounded size."""
+    whole_rows = len(positions) // shards if index.striped and shards > 1 else 0
+    for first in range(0, whole_rows, CHUNK):
+        rows = np.arange(first, min(first + CHUNK, whole_rows))
+        yield positions.start + rows * shards + turned(positions.start // shards + rows, shards, shard)
+    yield positions[whole_rows * shards + shard :: shards]
+
+
+def read_dealt(index: Index[T], positions: range, shards: int, shard: int) -> Iterator[T]:
+    """A shard's records among `positions`, of which those past the end stand for the first records again."""
+    return joined(records for piece in dealt(index, positions, shards, shard) for records in _padded(index, piece))
+
+
+def _padded(index: Index[T], positions: Positions) -> Iterator[Iterator[T]]:
+    inside = bisect_left(positions, len(index))
+    if inside:
+        yield index.read(positions[:inside])
+    if inside < len(positions):
+        yield index.read(np.array(positions[inside:], np.int64) % len(index))
 
 
 @dataclass(frozen=True)
 class Dealer:
-    """Cuts an epoch into steps. A step is a range of positions, of which rank r takes every `ranks`-th from r."""
+    """Cuts an epoch into steps. A step is a range of positions, which `dealt` shares out."""
 
     batch_size: int
     ranks: int

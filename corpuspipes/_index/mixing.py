@@ -15,6 +15,8 @@ T = TypeVar("T")
 class _Interleaved(Routed[T]):
     """Of the first n records, floor(n * share) come from `second` and the rest from `first`."""
 
+    striped = True
+
     def __init__(self, first: Index[T], second: Index[T], share: Fraction) -> None:
         self.first, self.second, self.share = first, second, share
         self.parts = first, second

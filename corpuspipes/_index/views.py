@@ -3,13 +3,16 @@
 import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, chain, islice
+from functools import lru_cache
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 import numpy as np
 
 from corpuspipes._errors import ParseError
-from corpuspipes._index.base import Array, Index, Positions, Routed
+from corpuspipes._index.base import Array, Index, Positions, Routed, by_chunk, scatter
+from corpuspipes._index.graph import inputs_first
+from corpuspipes._index.iterators import joined
 
 T = TypeVar("T")
 
@@ -17,6 +20,7 @@ T = TypeVar("T")
 class Slice(Routed[T]):
     def __init__(self, source: Index[T], start: int, stop: int | None) -> None:
         self.source, self.parts, self.start, self.stop = source, (source,), start, stop
+        self.striped = source.striped
 
     def __len__(self) -> int:
         return len(range(len(self.source))[self.start : self.stop])
@@ -45,7 +49,7 @@ class Slice(Routed[T]):
 
 class Mapped(Index[T]):
     def __init__(self, source: Index[Any], function: Callable[[Any], T]) -> None:
-        self.source, self.function = source, function
+        self.source, self.parts, self.function, self.striped = source, (source,), function, source.striped
 
     def __len__(self) -> int:
         return len(self.source)
@@ -73,16 +77,28 @@ class Mapped(Index[T]):
 
 class Concat(Routed[T]):
     def __init__(self, *parts: Index[T]) -> None:
-        self.parts = parts
+        self.parts, self.striped = parts, any(part.striped for part in parts)
         self._known_starts: list[int] = []
+        self._identity: object = None
 
     def lengths(self) -> Sequence[int]:
         return [len(part) for part in self.parts]
 
     @property
     def _starts(self) -> list[int]:
-        self._known_starts = self._known_starts or [0, *accumulate(self.lengths())]
+        if not self._known_starts:
+            for concat in self._unfinished(lambda concat: concat._known_starts):
+                concat._known_starts = [0, *accumulate(concat.lengths())]
         return self._known_starts
+
+    def _unfinished(self, result: Callable[["Concat[Any]"], object]) -> list["Concat[Any]"]:
+        """This and the concatenations in it that lack a result, innermost first, so that no call goes deep."""
+
+        def inside(index: Index[Any]) -> Sequence[Index[Any]]:
+            return () if isinstance(index, Concat) and result(index) else index.parts
+
+        nested: list[Index[Any]] = inputs_first(self, inside)
+        return [index for index in nested if isinstance(index, Concat) and not result(index)]
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -94,17 +110,20 @@ class Concat(Routed[T]):
 
     def read(self, positions: Positions) -> Iterator[T]:
         if isinstance(positions, range):
-            return chain.from_iterable(self._runs(positions))
+            return joined(self._runs(positions))
         return super().read(positions)
 
     def label(self) -> str:
         return f"{self.parts[0].label()} with what follows it" if self.parts else super().label()
 
     def identity(self) -> object:
-        return [part.identity() for part in self.parts]
+        len(self)
+        for concat in self._unfinished(lambda concat: concat._identity):
+            concat._identity = [part.identity() for part in concat.parts]
+        return self._identity
 
     def __iter__(self) -> Iterator[T]:
-        return chain.from_iterable(self.parts)
+        return joined(self.parts)
 
     def _runs(self, positions: range) -> Iterator[Iterator[T]]:
         while positions:
@@ -120,11 +139,43 @@ class Concat(Routed[T]):
         return owners, positions - starts[owners]
 
 
+class Repeated(Index[T]):
+    """`first`, `count` times. If the passes differ, `reopen(number)` gives each."""
+
+    def __init__(self, first: Index[T], count: int, reopen: Callable[[int], Index[T]] | None) -> None:
+        self.first, self.parts, self.count, self.striped = first, (first,), count, first.striped
+        self._reopen = reopen and lru_cache(16)(reopen)
+
+    def __len__(self) -> int:
+        return len(self.first) * self.count
+
+    def _pass(self, number: int) -> Index[T]:
+        return self._reopen(number) if self._reopen else self.first
+
+    def get(self, position: int) -> T:
+        number, place = divmod(position, len(self.first))
+        return self._pass(number).get(place)
+
+    def read(self, positions: Positions) -> Iterator[T]:
+        return by_chunk(positions, self._gather)
+
+    def _gather(self, positions: Array) -> Iterator[T]:
+        numbers, places = np.divmod(positions, len(self.first))
+        return scatter(self._pass, numbers, places) if self._reopen else self.first.read(places)
+
+    def identity(self) -> object:
+        return ("cycle", self.count, self.first.identity())
+
+    def __iter__(self) -> Iterator[T]:
+        return joined(map(self._pass, range(self.count)))
+
+
 class Zip(Index[tuple[Any, ...]]):
     """Sides of unequal length are an error or, if not `strict`, are cut to the shortest with a warning."""
 
     def __init__(self, *sides: Index[Any], strict: bool) -> None:
-        self.sides, self.strict = sides, strict
+        self.sides = self.parts = sides
+        self.strict, self.striped = strict, any(side.striped for side in sides)
 
     def __len__(self) -> int:
         lengths = [len(side) for side in self.sides]

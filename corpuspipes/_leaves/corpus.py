@@ -27,18 +27,17 @@ class Corpus(Concat[T]):
             _jobs.run([file.__len__ for file in self.parts], "Indexing", workers)
         return super().lengths()
 
-    def identity(self) -> object:
-        self.lengths()
-        return super().identity()
-
 
 class Parsed(Plan[T]):
     """The records of some files. The files are listed and opened once in each process."""
 
     def __init__(self, files: Iterable[File], reader: Reader[T]) -> None:
         self.files, self.reader = files, reader
+        self._listed: list[File] | None = None
         self._corpus: Corpus[T] | None = None
-        self._seen: str | None = None  # The data as the process that pickled this plan knew it.
+        # A worker that does not fork lists and opens the files for itself, and must find what its parent did.
+        self._pin: str | None = None
+        self._seen: str | None = None
 
     def open(self, epoch: Epoch) -> Index[T]:
         corpus = self._open_corpus()
@@ -47,17 +46,28 @@ class Parsed(Plan[T]):
     def build_checkpoints(self, workers: int | None) -> None:
         self._open_corpus().lengths(workers)
 
+    def pin(self) -> None:
+        if self._corpus is None or not self._corpus.is_indexed():  # Indexing has fixed them otherwise.
+            files = self.files if self._corpus is None or self._listed is None else self._listed
+            self._listed, self._corpus = [file.pinned() for file in files], None
+            self._pin = _versions(self._listed)
+
     def _open_corpus(self) -> Corpus[T]:
         if self._corpus is None:
-            files = list(self.files)
+            files = self._listed or [file.pinned() if self._pin else file for file in self.files]
             corpus = Corpus(*map(self.reader.open, files))
-            if self._seen and self._seen != digest(corpus.identity()):
+            if (self._pin and self._pin != _versions(files)) or (
+                self._seen and self._seen != digest(corpus.identity())
+            ):
                 names = ", ".join(file.name for file in files[:3]) + ", ..." * (len(files) > 3)
                 raise FileChanged(f"The files ({names}) changed after the pipe was opened. Make the pipe anew.")
-            self._corpus = corpus
+            self._listed, self._corpus = files, corpus
         return self._corpus
 
     def __getstate__(self) -> dict[str, object]:
-        # A worker opens the files for itself, and must find the records whose positions it is given.
         seen = digest(self._corpus.identity()) if self._corpus is not None and self._corpus.is_indexed() else self._seen
-        return vars(self) | {"_corpus": None, "_seen": seen}
+        return vars(self) | {"_listed": None, "_corpus": None, "_seen": seen}
+
+
+def _versions(files: Iterable[File]) -> str:
+    return digest([(file.key(), file.version()) for file in files])

@@ -9,9 +9,11 @@ from torch.utils.data import DataLoader, Dataset, default_collate, default_conve
 
 from corpuspipes._arguments import at_least
 from corpuspipes._errors import StateError
-from corpuspipes._hashing import derive_seed, digest
+from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Index
-from corpuspipes._index.dealing import Dealer, open_epoch, read_padded
+from corpuspipes._index.dealing import Dealer, open_epoch, read_dealt
+from corpuspipes._index.graph import fingerprint
+from corpuspipes._index.iterators import steady
 from corpuspipes._index.plans import Epoch, Plan
 from corpuspipes.datapipes._converter import IterToMapConverter
 from corpuspipes.datapipes._records import Records
@@ -24,7 +26,9 @@ _STATE_VERSION = 1
 
 class _Task(NamedTuple):
     epoch: int
-    positions: range
+    step: range
+    ranks: int
+    rank: int
 
 
 class _Batches(Dataset[Any]):
@@ -37,7 +41,7 @@ class _Batches(Dataset[Any]):
     def __getitem__(self, task: _Task) -> Any:
         if self._opened is None or self._opened[0] != task.epoch:
             self._opened = task.epoch, open_epoch(self._plan, self._shuffle, derive_seed(self._seed, task.epoch))
-        records = list(read_padded(self._opened[1], task.positions))
+        records = list(read_dealt(self._opened[1], task.step, task.ranks, task.rank))
         return records if self._batched else records[0]
 
     def __getstate__(self) -> dict[str, object]:
@@ -52,7 +56,7 @@ class _Tasks:
 
     def __iter__(self) -> Iterator[_Task]:
         dealer, epoch = self.dealer, self.epoch
-        return (_Task(epoch, step[dealer.rank :: dealer.ranks]) for step in dealer.steps(self.start, self.length))
+        return (_Task(epoch, step, dealer.ranks, dealer.rank) for step in dealer.steps(self.start, self.length))
 
 
 def _place_in_world(world_size: int | None, rank: int | None) -> tuple[int, int]:
@@ -142,7 +146,7 @@ class ResumableLoader(Generic[T]):
         tasks = self._tasks
         tasks.epoch, tasks.start, tasks.length = self._epoch, self._position, self._measure()[0]
         self._pass = object()
-        return self._hand_out(self._pass, tasks.epoch, tasks.start, tasks.length)
+        return steady(self._hand_out(self._pass, tasks.epoch, tasks.start, tasks.length))
 
     def _hand_out(self, this_pass: object, epoch: int, start: int, length: int) -> Iterator[Any]:
         # The sampler runs ahead of the training loop, so the position is counted here.
@@ -191,5 +195,5 @@ class ResumableLoader(Generic[T]):
     def _measure(self) -> tuple[int, str]:
         if self._measured is None:
             index = self._plan.open(Epoch(0))
-            self._measured = len(index), digest(index.identity())
+            self._measured = len(index), fingerprint(index.identity())
         return self._measured

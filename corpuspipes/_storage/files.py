@@ -5,11 +5,11 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol, Self
 
-from corpuspipes._errors import ArchiveError, CorpusError
+from corpuspipes._errors import ArchiveError, CorpusError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._storage.atomic import beside, locked, writing
 from corpuspipes._storage.receipts import Receipt, Stamp, valid_receipt
@@ -48,6 +48,14 @@ class File(ABC):
     def fetch(self) -> OnDisk:
         """Return the whole file, making it first if need be."""
 
+    def pinned(self) -> Self:
+        """This file as it is now, which raises `FileChanged` if it is fetched after a change. It fetches nothing."""
+        return self
+
+    def version(self) -> object:
+        """What `pinned` fixed."""
+        return None
+
     def vouches_for(self, origin: str) -> bool:
         """Whether something made from the bytes of `origin` is still current."""
         return self.fetch().origin == origin
@@ -70,14 +78,24 @@ class UserFile(File):
     """A file that is read where it lies."""
 
     path: Path
+    size_and_time: tuple[int, int] | None = None
 
     def key(self) -> object:
         return str(self.path)
+
+    def pinned(self) -> Self:
+        status = self.path.stat()
+        return replace(self, size_and_time=(status.st_size, status.st_mtime_ns))
+
+    def version(self) -> object:
+        return self.size_and_time
 
     def fetch(self) -> OnDisk:
         if self.path.exists() and not self.path.is_file():
             raise CorpusError(f"{self.path} is not a regular file. Name files, or a glob such as 'folder/*.txt'.")
         stamp = Stamp.of(self.path)
+        if self.size_and_time not in (None, (stamp.size, stamp.mtime_ns)):
+            raise FileChanged(f"{self.path} changed after a loader had started on it. Make the pipe anew.")
         return OnDisk(self.path, stamp, f"{stamp.size}:{stamp.mtime_ns}:{stamp.sample}")
 
 
@@ -103,6 +121,12 @@ class Derived(File):
 
     def key(self) -> object:
         return (self.step.key(), *(file.key() for file in self.inputs))
+
+    def pinned(self) -> Self:
+        return replace(self, inputs=tuple(file.pinned() for file in self.inputs))
+
+    def version(self) -> object:
+        return [file.version() for file in self.inputs]
 
     def fetch(self) -> OnDisk:
         path = self.own_path()

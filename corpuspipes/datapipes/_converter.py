@@ -9,7 +9,7 @@ from torch.utils.data import IterDataPipe, MapDataPipe
 
 from corpuspipes._index.base import Index
 from corpuspipes._index.plans import Epoch, Plan
-from corpuspipes._leaves.spool import spooled
+from corpuspipes._leaves.spool import Spooled
 from corpuspipes.datapipes._seekable import Seekable
 from corpuspipes.datapipes._streams import same_everywhere
 
@@ -27,7 +27,7 @@ class IterToMapConverter(MapDataPipe[T_co]):
         # Only a plan is kept. A pipe would show in the graph, and DataLoader would shard it.
         source: Any = source_datapipe
         if not isinstance(source, Seekable | IterToMapConverter):
-            self._plan: Plan[T_co] = spooled(same_everywhere(source))
+            self._plan: Plan[T_co] = Spooled(same_everywhere(source))
         else:
             self._plan = source._plan
         self._index: Index[T_co] | None = None

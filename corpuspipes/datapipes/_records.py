@@ -104,7 +104,8 @@ class Records(Seekable[T_co]):
 
     def build_index(self, workers: int | None = None) -> Self:
         """Fetch the files and store their checkpoints now, `workers` files at a time, and return this pipe."""
-        self._plan.build_checkpoints(None if workers is None else at_least(1, "workers", workers))
+        for plan in self._plan.every_plan():
+            plan.build_checkpoints(None if workers is None else at_least(1, "workers", workers))
         return self
 
 

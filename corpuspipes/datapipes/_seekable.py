@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
 from typing import Any, Literal, Self, TypeVar
 
 from torch.utils.data import IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.iter import ShardingFilter
 
-from corpuspipes._index.dealing import evened, open_epoch, read_padded
+from corpuspipes._index.dealing import evened, open_epoch, read_dealt
+from corpuspipes._index.iterators import joined
 from corpuspipes._index.plans import Epoch, Plan, Reshuffled, Settled
 from corpuspipes.datapipes._steering import insides
 from corpuspipes.datapipes._steering.control import EpochShuffler, Upstream
@@ -72,9 +72,9 @@ class Seekable(insides.Unwrapped[T_co], IterDataPipe[T_co]):
 
         def start() -> Iterator[Iterable[T_co]]:
             index = open_epoch(plan, shuffle, seed)
-            yield index if shards == 1 else read_padded(index, range(shard, evened(len(index), shards, even), shards))
+            yield index if shards == 1 else read_dealt(index, range(evened(len(index), shards, even)), shards, shard)
 
-        return chain.from_iterable(start())
+        return joined(start())
 
     def __len__(self) -> int:
         length = len(self._plan.open(Epoch(None)))

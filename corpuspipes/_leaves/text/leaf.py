@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from corpuspipes._formats.base import Format
 from corpuspipes._index.base import Array, Positions, by_chunk
+from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import Leaf
 from corpuspipes._leaves.text.locator import Locator
 from corpuspipes._leaves.text.opened import Reading, Text
@@ -52,7 +53,7 @@ class TextFile(Leaf[T]):
 
     def __iter__(self) -> Iterator[T]:
         text = self._open()
-        return chain.from_iterable(self._stream(text.first, END))
+        return joined(self._stream(text.first, END))
 
     def get(self, position: int) -> T:
         start, end = (self._locator or self._locate()).span(position)
@@ -64,8 +65,8 @@ class TextFile(Leaf[T]):
             return (self.get(int(position)) for position in positions)
         if isinstance(positions, range) and positions.step == 1:
             (start, _), (_, stop) = self._locate().span(positions[0]), self._locate().span(positions[-1])
-            return chain.from_iterable(self._stream(start, stop))
-        return by_chunk(positions, lambda chunk: chain.from_iterable(self._gather(chunk)))
+            return joined(self._stream(start, stop))
+        return by_chunk(positions, lambda chunk: joined(self._gather(chunk)))
 
     def _open(self) -> Text[T]:
         self._text = self._text or Text(self._file, self._format, self._reading)
