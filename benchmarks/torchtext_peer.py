@@ -11,8 +11,9 @@ def load(name):
     """Return a module such as `torchtext.datasets`. Its hash check stays on."""
     if "torchtext" not in sys.modules:
         folder = Path(importlib.util.find_spec("torchtext").origin).parent
-        top, data = ModuleType("torchtext"), ModuleType("torchtext.data")
-        vars(top).update(__path__=[str(folder)], _WARN=False, _CACHE_DIR="unused")
-        data.__path__ = [str(folder / "data")]
-        sys.modules.update({"torchtext": top, "torchtext.data": data})
+        # Empty packages stand in for those whose `__init__` needs the extension.
+        for package in ("torchtext", "torchtext.data", "torchtext.vocab"):
+            sys.modules[package] = ModuleType(package)
+            sys.modules[package].__path__ = [str(folder.joinpath(*package.split(".")[1:]))]
+        vars(sys.modules["torchtext"]).update(_WARN=False, _CACHE_DIR="unused")
     return importlib.import_module(name)

@@ -9,7 +9,9 @@ from benchmarks import torchtext_peer
 from corpuspipes.compat import build_vocab_from_iterator, get_tokenizer, ngrams_iterator, to_map_style_dataset, vocab
 from corpuspipes.datapipes import IterToMapConverter
 from corpuspipes.datasets import AG_NEWS
-from tests.helpers import python
+from tests.helpers import ROOT, python
+
+pytest_plugins = ["tests.torchtext_fixture"]
 
 
 def test_tokenizers():
@@ -97,7 +99,9 @@ def test_torchdatas_functional_forms(numbers):
 def test_install():
     script = """if True:
         import corpuspipes as cp, corpuspipes.compat as compat
+        import sys
         compat.install(), compat.install()
+        assert "corpuspipes.compat._transforms" not in sys.modules
         import torchtext, torchtext.data.utils, torchtext.datasets.imdb
         from torchtext.data import get_tokenizer
         from torchtext.data.functional import to_map_style_dataset
@@ -108,7 +112,11 @@ def test_install():
         assert (AG_NEWS, multi30k, Vocab) == (cp.datasets.AG_NEWS, cp.datasets.multi30k, compat.Vocab)
         assert torchtext.datasets.DATASETS is cp.datasets.DATASETS
         assert not hasattr(torchtext, "expit")
-        lines = "import torchtext.models", "from torchtext import transforms", "from torchtext.vocab import GloVe"
+        from torchtext import transforms
+        from torchtext.vocab import GloVe
+        transforms.BERTTokenizer
+        assert not {"sentencepiece", "tokenizers"} & set(sys.modules)
+        lines = "import torchtext.models", "from torchtext import prototype", "from torchtext.nn import InProjContainer"
         for line in lines:
             try:
                 exec(line)
@@ -116,4 +124,47 @@ def test_install():
                 print(error)
     """
     refused = re.findall(r"(\S+) is out of scope", python("-c", script).stdout)
-    assert refused == ["torchtext.models", "torchtext.transforms", "torchtext.vocab.GloVe"]
+    assert refused == ["torchtext.models", "torchtext.prototype", "torchtext.nn"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"from torchtext.data import {name}" for name in ("Field", "LabelField", "BucketIterator", "TabularDataset")),
+        *(f"torchtext.data.{name}()" for name in ("Field", "LabelField", "BucketIterator", "TabularDataset")),
+        "from torchtext.legacy.data import Field",
+        "from torchtext import legacy",
+        "torchtext.legacy.data",
+        "from torchtext.data.field import Field",
+        "from torchtext.datasets import TranslationDataset, Multi30k",
+        "torchtext.datasets.SST.splits(1, 2)",
+        "torchtext.datasets.Multi30k.splits(exts=('.de', '.en'), fields=(1, 2))",
+        "torchtext.datasets.WikiText2.iters(batch_size=2)",
+        "torchtext.vocab.Vocab({'a': 1}, specials=['<unk>'])",
+        "torchtext.vocab.vocab({'a': 1}).stoi",
+    ],
+)
+def test_the_old_api_points_to_the_recipe(torchtext, line):
+    with pytest.raises(
+        (ImportError, AttributeError, TypeError), match=r"Field, the old API.*docs/migrating\.md"
+    ) as caught:
+        exec(line, {"torchtext": torchtext})
+    heading = re.search("under '(.*)'", str(caught.value))[1]
+    assert f"# {heading}\n" in (ROOT / "docs/migrating.md").read_text()
+
+
+def test_programs_may_probe_the_modules(torchtext):
+    splits = torchtext.datasets.Multi30k.splits
+    assert isinstance(splits, tuple)
+    assert pickle.loads(pickle.dumps(splits)) == splits == ("train", "valid", "test")
+    assert not any([hasattr(torchtext, "legacy"), hasattr(torchtext.data, "Field"), hasattr(torchtext.datasets, "x")])
+    names = {}
+    exec("from torchtext.transforms import *; from torchtext.vocab.vectors import *", names)
+    assert {"ToTensor", "BERTTokenizer", "GloVe"} < set(names)
+    assert torchtext.vocab.vocab is vocab
+
+
+@pytest.mark.parametrize("line", ["from torchtext.models import XLMR_BASE_ENCODER", "torchtext.models.T5_BASE"])
+def test_models_name_their_replacement(torchtext, line):
+    with pytest.raises(ImportError, match=r"transformers.*xlm-roberta-base"):
+        exec(line, {"torchtext": torchtext})

@@ -1,36 +1,65 @@
 """Makes `import torchtext...` give this package."""
 
+import importlib
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
+
+import torch
 
 from corpuspipes import datasets
-from corpuspipes.compat import _text, _vocab
+from corpuspipes.compat import _left_out, _vocab
 
-_LEFT_OUT = {
-    *("legacy", "metrics", "models", "prototype", "transforms", "bleu_score", "BucketIterator", "LabelField"),
-    *("CharNGram", "FastText", "GloVe", "Vectors", "generate_sp_model", "load_sp_model"),
-    *("sentencepiece_numericalizer", "sentencepiece_tokenizer"),
+# Each of torchtext's modules, and the files of ours whose `__all__` make it up.
+_MODULES = {
+    "torchtext": (),
+    "torchtext._torchtext": (),
+    "torchtext.data": ("_data_functional", "_metrics", "_text"),
+    "torchtext.data.functional": ("_data_functional",),
+    "torchtext.data.metrics": ("_metrics",),
+    "torchtext.data.utils": ("_text",),
+    "torchtext.functional": ("_functional",),
+    "torchtext.transforms": ("_transforms", "_tokenizers"),
+    "torchtext.utils": ("_utils",),
+    "torchtext.vocab": ("_vocab", "_vectors"),
+    "torchtext.vocab.vectors": ("_vectors",),
+    "torchtext.vocab.vocab": ("_vocab",),
+    "torchtext.vocab.vocab_factory": ("_vocab",),
 }
 
 
-def _out_of_scope(name: str) -> ImportError:
-    return ImportError(
-        f"{name} is out of scope for corpuspipes, which has torchtext's datasets, basic tokenizers and vocabulary, "
-        "and none of its models, transforms or vectors."
-    )
-
-
 class _Alias(ModuleType):
-    def __init__(self, name: str, **contents: object) -> None:
-        super().__init__(name)
-        vars(self).update(contents, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+    """One of torchtext's modules. Our files are imported when a name is first asked for."""
 
-    def __getattr__(self, name: str) -> object:
-        # Python turns an AttributeError into a bare "cannot import name". But pickle and others probe every module.
-        error = _out_of_scope(f"{self.__name__}.{name}")
-        raise error if name in _LEFT_OUT else AttributeError(str(error))
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        vars(self).update(__path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [found for found in dir(self) if not found.startswith("_")]
+        if self.__name__ == "torchtext" and name in ("models", "nn", "prototype"):
+            return importlib.import_module(f"torchtext.{name}")
+        if not name.startswith("_"):  # Tools ask every module for such names as `__file__`.
+            for file in _MODULES[self.__name__]:
+                if name in (module := _ours(file)).__all__:
+                    return vars(self).setdefault(name, getattr(module, name))
+        # `from ... import` drops this message, but goes on to look for a submodule, and so reaches the refuser.
+        raise AttributeError(_left_out.explanation(f"{self.__name__}.{name}"))
+
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *(name for file in _MODULES[self.__name__] for name in _ours(file).__all__)})
+
+
+def _ours(file: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{file}")
+
+
+def _no_dataset(name: str) -> Any:
+    dotted = f"torchtext.datasets.{name}"
+    raise AttributeError(_left_out.explanation(dotted) if _left_out.is_explained(name) else f"There is no {dotted}")
 
 
 class _Refuser:
@@ -38,37 +67,39 @@ class _Refuser:
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> None:
+        if name.startswith(f"{datasets.__name__}.") and _left_out.is_explained(name):
+            name = name.replace("corpuspipes", "torchtext", 1)
         if name.startswith("torchtext.") and isinstance(sys.modules.get("torchtext"), _Alias):
-            raise _out_of_scope(name)
+            raise ModuleNotFoundError(_left_out.explanation(name))
 
 
 def install() -> None:
-    """Make `torchtext.datasets`, `.data.utils`, `.data.functional` and `.vocab` import as ours, in this process."""
+    """Make torchtext 0.18's modules import as ours in this process, all but its models.
+
+    Example:
+        >>> install()
+        >>> from torchtext.transforms import Truncate
+        >>> Truncate(2)([7, 8, 9])
+        [7, 8]
+    """
     present = sys.modules.get("torchtext")
     if isinstance(present, _Alias):
         return
     if present is not None:
         raise ImportError("torchtext is imported already. Call corpuspipes.compat.install() before that import.")
-    tokenizers = {"get_tokenizer": _text.get_tokenizer, "ngrams_iterator": _text.ngrams_iterator}
-    to_map = {"to_map_style_dataset": _text.to_map_style_dataset}
-    utils, functional = _Alias("torchtext.data.utils", **tokenizers), _Alias("torchtext.data.functional", **to_map)
-    data = _Alias("torchtext.data", utils=utils, functional=functional, **tokenizers, **to_map)
-    vocab = _Alias(
-        "torchtext.vocab",
-        Vocab=_vocab.Vocab,
-        vocab=_vocab.vocab,
-        build_vocab_from_iterator=_vocab.build_vocab_from_iterator,
-    )
-    top = _Alias(
-        "torchtext",
-        data=data,
-        datasets=datasets,
-        vocab=vocab,
-        disable_torchtext_deprecation_warning=lambda: None,
-        __version__="0.18.0",
-    )
-    sys.modules.update({module.__name__: module for module in (top, data, utils, functional, vocab)})
-    sys.modules["torchtext.datasets"] = datasets
+    modules: dict[str, ModuleType] = {name: _Alias(name) for name in _MODULES} | {"torchtext.datasets": datasets}
+    for name, module in modules.items():
+        parent, _, child = name.rpartition(".")
+        if parent and name != "torchtext.vocab.vocab":  # The function of that name hides the module.
+            setattr(modules[parent], child, module)
+    vars(modules["torchtext"]).update(disable_torchtext_deprecation_warning=lambda: None, __version__="0.18.0")
+    vars(modules["torchtext._torchtext"]).update(Vocab=_vocab.SavedVocab)
+    vars(datasets).setdefault("__getattr__", _no_dataset)
     for name, function in datasets.DATASETS.items():
-        sys.modules[f"torchtext.datasets.{name.lower()}"] = sys.modules[function.__module__]
+        modules[f"torchtext.datasets.{name.lower()}"] = sys.modules[function.__module__]
+        vars(function).update(splits=_left_out.Splits(function.splits), iters=_left_out.iters)
+    sys.modules.update(modules)
     sys.meta_path.insert(0, _Refuser)
+    # Scripts keep a vocabulary with `torch.save`, and `torch.load` now opens only the classes that it is told of.
+    saved = [(_vocab.Vocab, "torchtext.vocab.vocab.Vocab"), (_vocab.SavedVocab, "torchtext._torchtext.Vocab")]
+    torch.serialization.add_safe_globals([_vocab.Vocab, *saved])

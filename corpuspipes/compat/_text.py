@@ -1,13 +1,12 @@
-"""torchtext.data's tokenizers and helpers."""
+"""torchtext.data.utils."""
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from corpuspipes.datapipes import IterToMapConverter
+__all__ = ["get_tokenizer", "interleave_keys", "ngrams_iterator"]
 
-T = TypeVar("T")
 Tokenizer = Callable[[str], list[str]]
 
 # In this order: a quote goes before a line-break tag is looked for, so `<br "/>` is one too.
@@ -67,8 +66,15 @@ def ngrams_iterator(token_list: Sequence[str], ngrams: int) -> Iterator[str]:
             yield " ".join(token_list[start : start + size])
 
 
-def to_map_style_dataset(iter_data: Iterable[T]) -> IterToMapConverter[T]:
-    """Random access to any iterable, without holding its records in memory."""
-    dataset = IterToMapConverter(iter_data)
-    len(dataset)  # torchtext reads the source at once, and scripts go on to change what it depends on.
-    return dataset
+def interleave_keys(a: int, b: int) -> int:
+    """One sort key from two lengths, which keeps pairs together that are alike in both.
+
+    Args:
+        a: The length whose bits take the higher places.
+        b: The other length.
+
+    Example:
+        >>> bin(interleave_keys(0b11, 0b00))
+        '0b1010'
+    """
+    return 2 * int(f"{a:b}", 4) + int(f"{b:b}", 4)  # Binary digits read in base 4 have a free bit between them.

@@ -2,20 +2,81 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 from torch import nn
 
+from corpuspipes.compat import _left_out
+from corpuspipes.compat._scripted import ScriptedVocab
+
+__all__ = ["Vocab", "build_vocab_from_iterator", "vocab"]
+
+
+class SavedVocab:
+    """Receives what torchtext's compiled vocabulary pickled."""
+
+    def __setstate__(self, state: tuple[str, list[int], list[str], list[Any]]) -> None:
+        version, default, self.itos_, _ = state
+        if version != "0.0.2":
+            raise RuntimeError(f"This vocabulary has torchtext's format {version}, and we read 0.0.2. Build it again.")
+        self.default_index_ = default[0] if default else None
+
 
 class Vocab(nn.Module):
-    """Numbers tokens in the order given. Calling it on a list of tokens gives their numbers."""
+    """Numbers tokens in the order given. Calling it on a list of tokens gives their numbers.
 
-    def __init__(self, tokens: Iterable[str]) -> None:
+    Args:
+        tokens: The tokens, or a vocabulary to copy.
+        vocab: torchtext's name for `tokens`.
+
+    Example:
+        >>> Vocab(["red", "kite"])(["kite", "red"])
+        [1, 0]
+    """
+
+    is_jitable = False
+
+    def __init__(self, tokens: "Iterable[str] | Vocab" = (), *, vocab: "Vocab | None" = None, **old: Any) -> None:
+        if old:
+            raise TypeError(f"Vocab(counter, {next(iter(old))}=...) {_left_out.OLD_API} Or call vocab(counter).")
         super().__init__()
+        self._fill(tokens if vocab is None else vocab)
+
+    def _fill(self, source: "Iterable[str] | Vocab | SavedVocab") -> None:
         self._tokens: list[str] = []
         self._numbers: dict[str, int] = {}
-        self._default: int | None = None
-        for token in tokens:
+        self._default: int | None = source.default_index_ if isinstance(source, Vocab | SavedVocab) else None
+        for token in source.itos_ if isinstance(source, Vocab | SavedVocab) else source:
             self.append_token(token)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        saved = state.pop("vocab", None)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if saved:  # By torchtext.
+            self._fill(saved)
+
+    def __prepare_scriptable__(self) -> ScriptedVocab:
+        return ScriptedVocab(self.get_itos(), self._default)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("stoi", "itos", "freqs", "vectors", "load_vectors"):
+            raise AttributeError(f"Vocab.{name} {_left_out.OLD_API} Here there are get_stoi() and get_itos().")
+        return super().__getattr__(name)
+
+    @property
+    def vocab(self) -> Self:
+        """torchtext wraps a compiled object of the same methods, and scripts reach into it."""
+        return self
+
+    @property
+    def itos_(self) -> list[str]:
+        """The same as `get_itos()`."""
+        return self.get_itos()
+
+    @property
+    def default_index_(self) -> int | None:
+        """The same as `get_default_index()`."""
+        return self._default
 
     def forward(self, tokens: Iterable[str]) -> list[int]:
         """The same as `lookup_indices`."""
@@ -70,7 +131,8 @@ class Vocab(nn.Module):
         """The number of each token."""
         if isinstance(tokens, str):
             raise TypeError("Expected a list of tokens, not a string. Tokenize it first.")
-        return [self[token] for token in tokens]
+        numbers = self._numbers
+        return [numbers[token] if token in numbers else self[token] for token in tokens]
 
     def get_stoi(self) -> dict[str, int]:
         """A new dict from each token to its number."""
