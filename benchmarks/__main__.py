@@ -6,12 +6,15 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import report, scale
+from benchmarks import report, scale, vectors
 from benchmarks.cases import CASES, Cases
+
+MODULES = {"vectors": vectors.rows}  # Cases with a file of their own: rows(folder, fraction).
+NAMES = (*CASES, *MODULES)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="CASE", help=", ".join(NAMES))
     parser.add_argument("--fraction", type=float, default=1, help="of the usual amount of data, for a quick look")
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     parser.add_argument("--scale", action="store_true", help="run on 1.4 billion lines instead (16 GB of disk)")
@@ -26,7 +29,9 @@ if __name__ == "__main__":
             print(scale.table(Path(folder), arguments.fraction))
         else:
             cases = Cases(Path(folder), arguments.fraction)
-            rows = [row for name in arguments.only for row in getattr(cases, name)()]
+            rows = []
+            for name in arguments.only:
+                rows += MODULES[name](Path(folder), arguments.fraction) if name in MODULES else getattr(cases, name)()
             print(report.table(rows))
             if arguments.chart:
                 report.chart(rows, arguments.chart)
