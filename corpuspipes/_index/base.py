@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corpuspipes._index.iterators import joined
+from corpuspipes._index.origins import Origins
+from corpuspipes._index.tokens import Tokens
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -22,6 +25,14 @@ class Index(ABC, Generic[T_co]):
 
     parts: Sequence["Index[Any]"] = ()  # What a view is made from.
     striped = False  # Whether sources take turns in it, so that every n-th record could come from one of them.
+    fenced = False  # Whether it may have `fences`.
+    chunk = CHUNK  # How many scattered records are worth asking for at once.
+
+    def made_from(self, *parts: "Index[Any]") -> None:
+        """Set `parts`, for a view that keeps their order and so their traits."""
+        self.parts = parts
+        self.striped, self.fenced = any(part.striped for part in parts), any(part.fenced for part in parts)
+        self.chunk = max((part.chunk for part in parts), default=CHUNK)
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -40,6 +51,20 @@ class Index(ABC, Generic[T_co]):
         """How errors name these records."""
         return "a pipe"
 
+    def fences(self) -> Sequence[int]:
+        """The positions, going up, that a loader's shuffle moves no record across. It permutes what lies between."""
+        return sorted({fence for part in self.parts for fence in part.fences()}) if self.fenced else ()
+
+    def locate(self, positions: Array) -> Origins:
+        """Where records came from. This serves a leaf, and a view whose record i is made from its parts' record i."""
+        if not self.parts:
+            return Origins.in_file(self.label(), positions)
+        return Origins.merged(part.locate(positions) for part in self.parts)
+
+    def tokens(self) -> Tokens | None:
+        """The stored tokens, if this is a leaf whose records are lists of them."""
+        return None
+
     def __iter__(self) -> Iterator[T_co]:
         """Every record. Overridden wherever that needs no checkpoints."""
         return self.read(range(len(self)))
@@ -49,31 +74,50 @@ class Routed(Index[T_co]):
     """A view that only says where each of its records lies."""
 
     parts: Sequence[Index[T_co]]
+    picks = True  # Whether it may leave records out, so that which ones it holds depends on its parts' order.
 
     @abstractmethod
     def route(self, positions: Array) -> tuple[Array | None, Array]:
         """Each position's part, and its place in that part. A view of one part gives None for the first."""
 
+    def part(self, owner: int) -> Index[T_co]:
+        return self.parts[owner]
+
     def read(self, positions: Positions) -> Iterator[T_co]:
-        return by_chunk(positions, self._gather)
+        return by_chunk(positions, self._gather, self.chunk)
+
+    def locate(self, positions: Array) -> Origins:
+        return Origins.merged(part.locate(places).renumbered(which) for part, which, places in self.split(positions))
+
+    def split(self, positions: Array) -> Iterator[tuple[Index[T_co], Array, Array]]:
+        """Each part that holds some of `positions`, which of them those are, and their places in it."""
+        if len(positions):
+            owners, places = self.route(positions)
+            groups = [(0, np.arange(len(places)))] if owners is None else grouped(owners)
+            yield from ((self.part(owner), which, places[which]) for owner, which in groups)
 
     def _gather(self, positions: Array) -> Iterator[T_co]:
         owners, places = self.route(positions)
-        return self.parts[0].read(places) if owners is None else scatter(self.parts.__getitem__, owners, places)
+        return self.parts[0].read(places) if owners is None else scatter(self.part, owners, places)
+
+
+def grouped(owners: Array) -> list[tuple[int, Array]]:
+    """Each number in `owners`, and where it stands there."""
+    order = np.argsort(owners.astype(np.min_scalar_type(owners.max())), kind="stable")  # Narrow types sort by radix.
+    ranked = owners[order]
+    firsts = [0, *(np.flatnonzero(ranked[1:] != ranked[:-1]) + 1).tolist()]
+    return [(int(ranked[first]), order[first:last]) for first, last in pairwise([*firsts, len(order)])]
 
 
 def scatter(part: Callable[[int], Index[T]], owners: Array, places: Array) -> Iterator[T]:
     """Record `places[i]` of `part(owners[i])` for each i, asking each part once."""
-    order = np.argsort(owners, kind="stable")
-    present, firsts = np.unique(owners[order], return_index=True)
-    grouped, bounds = places[order], [*firsts.tolist(), len(order)]
-    readers = {owner: part(owner).read(grouped[bounds[i] : bounds[i + 1]]) for i, owner in enumerate(present.tolist())}
+    readers = {owner: part(owner).read(places[which]) for owner, which in grouped(owners)}
     return (next(readers[owner]) for owner in owners.tolist())
 
 
-def by_chunk(positions: Positions, read: Callable[[Array], Iterable[T]]) -> Iterator[T]:
+def by_chunk(positions: Positions, read: Callable[[Array], Iterable[T]], size: int = CHUNK) -> Iterator[T]:
     """Apply `read` to arrays of a bounded size, so that memory stays flat."""
-    chunks = (positions[start : start + CHUNK] for start in range(0, len(positions), CHUNK))
+    chunks = (positions[start : start + size] for start in range(0, len(positions), size))
     return joined(
         read(np.arange(chunk.start, chunk.stop, chunk.step, dtype=np.int64) if isinstance(chunk, range) else chunk)
         for chunk in chunks

@@ -7,16 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from corpuspipes._index.base import CHUNK, Index, Positions
+from corpuspipes._index.base import Index, Positions
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.plans import Epoch, Plan, Reshuffled
+from corpuspipes._index.shuffling import within_fences
 
 T = TypeVar("T")
 
 
 def open_epoch(plan: Plan[T], shuffle: bool | None, seed: int) -> Index[T]:
     """The records in the order of one epoch, under a loader's `shuffle` setting."""
-    return (Reshuffled(plan) if shuffle else plan).open(Epoch(None if shuffle is False else seed))
+    return (Reshuffled(plan, within_fences) if shuffle else plan).open(Epoch(None if shuffle is False else seed))
 
 
 def evened(length: int, shards: int, even: str | None) -> int:
@@ -35,8 +36,8 @@ def turned(rows: Any, shards: int, shard: int) -> Any:
 def dealt(index: Index[Any], positions: range, shards: int, shard: int) -> Iterator[Positions]:
     """One position from each row of `shards`, in pieces of a bounded size."""
     whole_rows = len(positions) // shards if index.striped and shards > 1 else 0
-    for first in range(0, whole_rows, CHUNK):
-        rows = np.arange(first, min(first + CHUNK, whole_rows))
+    for first in range(0, whole_rows, index.chunk):
+        rows = np.arange(first, min(first + index.chunk, whole_rows))
         yield positions.start + rows * shards + turned(positions.start // shards + rows, shards, shard)
     yield positions[whole_rows * shards + shard :: shards]
 

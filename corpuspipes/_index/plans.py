@@ -34,6 +34,7 @@ class Epoch:
 
 class Plan(ABC, Generic[T_co]):
     inputs: tuple["Plan[Any]", ...] = ()
+    holds_tokens = False  # Whether it reads files whose leaves give `tokens`.
 
     @abstractmethod
     def open(self, epoch: Epoch) -> Index[T_co]: ...

@@ -1,17 +1,22 @@
 """A shuffle that is computed and not stored. Loader states depend on it, so its orders must never change."""
 
 import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from corpuspipes._hashing import derive_seed
-from corpuspipes._index.base import Array, Index, Routed
+from corpuspipes._index.base import Array, Index, Routed, grouped
+from corpuspipes._index.views import Slice
 
 T = TypeVar("T")
 
 _ROUNDS = 6
 _LARGEST_TABLE = 4096
+_WORTH_NUMPY = 12
 _MASK = 2**64 - 1
 
 
@@ -26,9 +31,11 @@ def _scramble(value: Any, key: int) -> Any:
 class Permuted(Routed[T]):
     """A Feistel network over the smallest square that holds the positions, applied again until it lands inside."""
 
+    picks = False
+
     def __init__(self, source: Index[T], seed: int) -> None:
         self.source, self.seed, self.size = source, seed, len(source)
-        self.parts = (source,)
+        self.parts, self.chunk = (source,), source.chunk
         self.side = math.isqrt(max(self.size - 1, 0)) + 1
         self.keys = [derive_seed(seed, turn) for turn in range(_ROUNDS)]
         # A Feistel network on a tiny square is visibly uneven, and there a table costs nothing.
@@ -40,11 +47,14 @@ class Permuted(Routed[T]):
         return self.size
 
     def get(self, position: int) -> T:
+        return self.source.get(self.place(position))
+
+    def place(self, position: int) -> int:
         if self.table is not None:
-            return self.source.get(int(self.table[position]))
+            return int(self.table[position])
         while (position := self._encipher(position)) >= self.size:
             pass
-        return self.source.get(position)
+        return position
 
     def identity(self) -> object:
         return ("shuffle", self.seed, self.source.identity())
@@ -52,6 +62,8 @@ class Permuted(Routed[T]):
     def route(self, positions: Array) -> tuple[None, Array]:
         if self.table is not None:
             return None, self.table[positions]
+        if len(positions) < _WORTH_NUMPY:
+            return None, np.array([self.place(position) for position in positions.tolist()], np.int64)
         places = self._encipher(positions.astype(np.uint64))
         while len(outside := np.flatnonzero(places >= self.size)):
             places[outside] = self._encipher(places[outside])
@@ -62,3 +74,40 @@ class Permuted(Routed[T]):
         for key in self.keys:
             left, right = right, (left + (_scramble(right, key) >> 1)) % self.side
         return left * self.side + right
+
+
+class PermutedBetween(Routed[T]):
+    """Each stretch between two fences is permuted by itself."""
+
+    picks = False
+
+    def __init__(self, source: Index[T], seed: int, fences: Sequence[int]) -> None:
+        self.made_from(source)
+        self.source, self.seed, self.striped = source, seed, False
+        self._bounds = bounds = [0, *fences, len(source)]
+        self._stretch = lru_cache(256)(
+            lambda i: Permuted(Slice(source, *bounds[i : i + 2]), derive_seed(seed, "in", i))
+        )
+
+    def __len__(self) -> int:
+        return self._bounds[-1]
+
+    def get(self, position: int) -> T:
+        number = bisect_right(self._bounds, position) - 1
+        return self._stretch(number).get(position - self._bounds[number])
+
+    def identity(self) -> object:
+        return ("shuffle", self.seed, self._bounds, self.source.identity())
+
+    def route(self, positions: Array) -> tuple[None, Array]:
+        places = np.empty_like(positions)
+        for number, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):
+            start = self._bounds[number]
+            places[which] = start + self._stretch(number).route(positions[which] - start)[1]
+        return None, places
+
+
+def within_fences(source: Index[T], seed: int) -> Index[T]:
+    """What a loader's `shuffle=True` makes of an index."""
+    fences = source.fences()
+    return PermutedBetween(source, seed, fences) if fences else Permuted(source, seed)

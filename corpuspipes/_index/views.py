@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from corpuspipes._errors import ParseError
-from corpuspipes._index.base import Array, Index, Positions, Routed, by_chunk, scatter
+from corpuspipes._index.base import Array, Index, Positions, Routed
 from corpuspipes._index.graph import inputs_first
 from corpuspipes._index.iterators import joined
 
@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 class Slice(Routed[T]):
     def __init__(self, source: Index[T], start: int, stop: int | None) -> None:
-        self.source, self.parts, self.start, self.stop = source, (source,), start, stop
-        self.striped = source.striped
+        self.source, self.start, self.stop = source, start, stop
+        self.made_from(source)
 
     def __len__(self) -> int:
         return len(range(len(self.source))[self.start : self.stop])
@@ -36,6 +36,9 @@ class Slice(Routed[T]):
     def route(self, positions: Array) -> tuple[None, Array]:
         return None, positions + self.start
 
+    def fences(self) -> Sequence[int]:
+        return [fence - self.start for fence in self.source.fences() if 0 < fence - self.start < len(self)]
+
     def label(self) -> str:
         return self.source.label()
 
@@ -49,7 +52,8 @@ class Slice(Routed[T]):
 
 class Mapped(Index[T]):
     def __init__(self, source: Index[Any], function: Callable[[Any], T]) -> None:
-        self.source, self.parts, self.function, self.striped = source, (source,), function, source.striped
+        self.source, self.function = source, function
+        self.made_from(source)
 
     def __len__(self) -> int:
         return len(self.source)
@@ -76,8 +80,10 @@ class Mapped(Index[T]):
 
 
 class Concat(Routed[T]):
+    picks = False
+
     def __init__(self, *parts: Index[T]) -> None:
-        self.parts, self.striped = parts, any(part.striped for part in parts)
+        self.made_from(*parts)
         self._known_starts: list[int] = []
         self._identity: object = None
 
@@ -138,44 +144,54 @@ class Concat(Routed[T]):
         owners = np.searchsorted(starts, positions, "right") - 1
         return owners, positions - starts[owners]
 
+    def fences(self) -> Sequence[int]:
+        if not self.fenced:
+            return ()
+        return [self._starts[i] + fence for i, part in enumerate(self.parts) for fence in part.fences()]
 
-class Repeated(Index[T]):
+
+class Repeated(Routed[T]):
     """`first`, `count` times. If the passes differ, `reopen(number)` gives each."""
 
+    picks = False
+
     def __init__(self, first: Index[T], count: int, reopen: Callable[[int], Index[T]] | None) -> None:
-        self.first, self.parts, self.count, self.striped = first, (first,), count, first.striped
+        self.first, self.count = first, count
+        self.made_from(first)
         self._reopen = reopen and lru_cache(16)(reopen)
 
     def __len__(self) -> int:
         return len(self.first) * self.count
 
-    def _pass(self, number: int) -> Index[T]:
-        return self._reopen(number) if self._reopen else self.first
+    def part(self, owner: int) -> Index[T]:
+        return self._reopen(owner) if self._reopen else self.first
 
     def get(self, position: int) -> T:
         number, place = divmod(position, len(self.first))
-        return self._pass(number).get(place)
+        return self.part(number).get(place)
 
-    def read(self, positions: Positions) -> Iterator[T]:
-        return by_chunk(positions, self._gather)
-
-    def _gather(self, positions: Array) -> Iterator[T]:
+    def route(self, positions: Array) -> tuple[Array | None, Array]:
         numbers, places = np.divmod(positions, len(self.first))
-        return scatter(self._pass, numbers, places) if self._reopen else self.first.read(places)
+        return numbers if self._reopen else None, places
+
+    def fences(self) -> Sequence[int]:
+        inside, size = self.first.fences(), len(self.first)
+        starts = range(0, len(self), size) if inside else ()
+        return [start + fence for start in starts for fence in (0, *inside)][1:]
 
     def identity(self) -> object:
         return ("cycle", self.count, self.first.identity())
 
     def __iter__(self) -> Iterator[T]:
-        return joined(map(self._pass, range(self.count)))
+        return joined(map(self.part, range(self.count)))
 
 
 class Zip(Index[tuple[Any, ...]]):
     """Sides of unequal length are an error or, if not `strict`, are cut to the shortest with a warning."""
 
     def __init__(self, *sides: Index[Any], strict: bool) -> None:
-        self.sides = self.parts = sides
-        self.strict, self.striped = strict, any(side.striped for side in sides)
+        self.sides, self.strict = sides, strict
+        self.made_from(*sides)
 
     def __len__(self) -> int:
         lengths = [len(side) for side in self.sides]

@@ -22,6 +22,7 @@ from isal.isal_zlib import crc32
 from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._errors import CacheError, CorpusError
 from corpuspipes._index.base import Array, Index, Positions, by_chunk
+from corpuspipes._index.origins import Origins
 from corpuspipes._index.plans import Epoch, Plan
 from corpuspipes._storage.atomic import locked, writing
 from corpuspipes._storage.files import UserFile
@@ -48,6 +49,12 @@ class _Pickles(Index[Any]):
 
     def identity(self) -> object:
         return (self._count, f"{self._crc:08x}")
+
+    def locate(self, positions: Array) -> Origins:
+        raise CorpusError(
+            "These records come from a pipe that cannot seek, and their origins were not kept. "
+            "Call save() on that pipe in place of to_map_dataset()."
+        )
 
     def get(self, position: int) -> Any:
         at = self._table + position * _OFFSET.size

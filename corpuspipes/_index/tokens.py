@@ -1,0 +1,32 @@
+"""What a leaf of token documents offers beside its records. `documents.py` carries it through the views."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.integer[Any]]
+
+
+class Tokens(ABC):
+    """An index's documents laid end to end."""
+
+    @property
+    @abstractmethod
+    def total(self) -> int:
+        """How many tokens there are. Every part is asked before the first batch, so this should open none."""
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype[Any]:
+        """The type that `read` gives. As cheap as `total`."""
+
+    @property
+    @abstractmethod
+    def offsets(self) -> Integers:
+        """Where each document starts, from 0, and then `total`."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Integers:
+        """A range of tokens, which may cross documents. The caller does not write to it."""
