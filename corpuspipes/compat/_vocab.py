@@ -42,7 +42,7 @@ class Vocab(nn.Module):
         super().__init__()
         self._fill(tokens if vocab is None else vocab)
 
-    def _fill(self, source: "Iterable[str] | Vocab | SavedVocab") -> None:
+    def _fill(self, source: Any) -> None:
         self._tokens: list[str] = []
         self._numbers: dict[str, int] = {}
         self._default: int | None = source.default_index_ if isinstance(source, Vocab | SavedVocab) else None
