@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, BinaryIO
 
 from corpuspipes._errors import ArchiveError, CorpusError
-from corpuspipes._storage.compression import COMPRESSIONS, ERRORS
+from corpuspipes._storage.compression import COMPRESSIONS, ERRORS, TAR_SUFFIXES
 from corpuspipes._storage.files import Damaged
 
 MAX_EXPANSION = 200
@@ -28,7 +28,7 @@ def suffix(name: str) -> str:
 
 
 def holds_members(name: str) -> bool:
-    return suffix(name) in (".zip", ".tar", ".tgz") or suffix(PurePosixPath(name).stem) == ".tar"
+    return suffix(name) in (".zip", *TAR_SUFFIXES) or suffix(PurePosixPath(name).stem) == ".tar"
 
 
 class _Budget:

@@ -1,4 +1,7 @@
-"""The one rule by which every file is published: lock, write a temporary file, verify, sync, rename."""
+"""The one rule by which every file is published: lock, write a temporary file, verify, sync, rename.
+
+Each writer has a temporary file of its own, so a lock only saves work. Some file systems' locks exclude nobody.
+"""
 
 import errno
 import logging
@@ -13,13 +16,19 @@ from typing import BinaryIO
 import portalocker
 
 from corpuspipes._errors import CacheError
+from corpuspipes._storage.writers import new_writer, sweep
 
 log = logging.getLogger("corpuspipes")
 
 _SECONDS_BEFORE_NOTICE = 5
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _NO_ACCESS = {errno.EACCES, errno.EPERM, errno.EROFS}
+_NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP}
 _waiting = ContextVar("waiting", default=True)
+# Threads may share what they write from, such as an iterator, so they exclude each other even where locks do not.
+_holders: dict[Path, BinaryIO] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_holders.clear)
 
 
 class Busy(Exception):
@@ -47,16 +56,19 @@ def beside(path: Path, suffix: str) -> Path:
 
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
-    """Exclude other processes and threads from making `target`. The system frees a dead holder's lock."""
+    """Spare other processes and threads the making of `target`. The system frees a dead holder's lock."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         # The lock file stays: after deleting it, two processes could each lock a file of their own.
         with open(beside(target, ".lock"), "ab") as file:
-            _acquire(file, target)
             try:
+                _acquire(file, target)
                 yield
             finally:
-                portalocker.unlock(file)  # Closing is not enough once a forked child shares the descriptor.
+                if _holders.get(target) is file:
+                    del _holders[target]
+                    with suppress(portalocker.LockException):
+                        portalocker.unlock(file)  # Closing is not enough once a forked child shares the descriptor.
     except OSError as error:
         if error.errno in _NO_ROOM:
             raise CacheError(f"No room to write {target} ({error}). Free some space and run again.") from error
@@ -68,18 +80,26 @@ def locked(target: Path) -> Iterator[None]:
 
 
 def try_lock(file: BinaryIO) -> bool:
+    """False if someone else is known to hold the lock."""
     try:
         portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
     except portalocker.AlreadyLocked:
         return False
     except portalocker.LockException as error:
-        raise CacheError(f"Cannot lock {file.name} ({error}). Choose a file system that has locks.") from error
+        if getattr(error.__cause__, "errno", None) not in _NO_LOCKS:
+            raise CacheError(f"Cannot lock {file.name} ({error}). Choose another root or index_dir.") from error
     return True
+
+
+def locks_exclude(held: Path) -> bool:
+    """Whether the lock that we hold on a file keeps others out."""
+    with open(held, "ab") as file:
+        return not try_lock(file)
 
 
 def _acquire(file: BinaryIO, target: Path) -> None:
     notice_at = time.monotonic() + _SECONDS_BEFORE_NOTICE
-    while not try_lock(file):
+    while _holders.setdefault(target, file) is not file or not try_lock(file):
         if not _waiting.get():
             raise Busy
         if time.monotonic() > notice_at:
@@ -89,17 +109,25 @@ def _acquire(file: BinaryIO, target: Path) -> None:
 
 
 @contextmanager
-def writing(target: Path) -> Iterator[BinaryIO]:
-    """Yield a temporary file that becomes `target` if the block ends well. The caller holds the lock."""
-    # A fixed name, so the next attempt overwrites what a killed one left.
-    temporary = beside(target, ".part")
-    temporary.unlink(missing_ok=True)
+def temporary(target: Path) -> Iterator[BinaryIO]:
+    """A new file beside `target` that no other writer touches. It is deleted after the block, unless it was renamed."""
+    sweep(target.parent)
+    beside(target, ".part").unlink(missing_ok=True)  # Where the first release wrote.
+    path = beside(target, f".{new_writer()}.part")
     try:
-        with open(temporary, "x+b") as file:
+        with open(path, "x+b") as file:
             yield file
-        publish(temporary, target)
     finally:
-        temporary.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(target: Path, sync: bool = True) -> Iterator[BinaryIO]:
+    """Yield a temporary file that becomes `target` if the block ends well. Of several writers the last one wins."""
+    with temporary(target) as file:
+        yield file
+        file.close()
+        (publish if sync else os.replace)(Path(file.name), target)
 
 
 def publish(temporary: Path, target: Path) -> None:

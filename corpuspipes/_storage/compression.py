@@ -41,11 +41,17 @@ class _Streams(io.BufferedIOBase):
                 return bytes(output)
 
 
+def _open_zstd(file: IO[bytes]) -> Any:
+    # `zstd --long=31` needs a window that is refused by default. Memory is taken only as the text fills it.
+    window = zstd.DecompressionParameter.window_log_max
+    return zstd.open(file, options={window: window.bounds()[1]})
+
+
 # By suffix. Each takes an open file.
 COMPRESSIONS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": igzip.open,
-    ".tgz": igzip.open,
-    ".bz2": partial(_Streams, bz2.BZ2Decompressor),
-    ".xz": partial(_Streams, lzma.LZMADecompressor),
-    ".zst": zstd.open,
+    **dict.fromkeys((".gz", ".tgz"), igzip.open),
+    **dict.fromkeys((".bz2", ".tbz2", ".tbz"), partial(_Streams, bz2.BZ2Decompressor)),
+    **dict.fromkeys((".xz", ".txz"), partial(_Streams, lzma.LZMADecompressor)),
+    **dict.fromkeys((".zst", ".zstd", ".tzst"), _open_zstd),
 }
+TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".tbz", ".txz", ".tzst")

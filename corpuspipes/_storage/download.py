@@ -41,7 +41,7 @@ class Download(File):
 
     def fetch(self) -> OnDisk:
         receipt = self.receipt() or self._obtain()
-        return OnDisk(self.path(), receipt.stamp, receipt.origin)
+        return OnDisk(self.path(), receipt.stamp, receipt.origin, receipt.crc, self.fetch)
 
     def receipt(self) -> Receipt | None:
         """The receipt of the cached copy, if this run may trust it."""

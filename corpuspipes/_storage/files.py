@@ -4,17 +4,20 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Protocol, Self
+from typing import BinaryIO, Protocol, Self
 
-from corpuspipes._errors import ArchiveError, CorpusError, FileChanged
+from corpuspipes._errors import ArchiveError, CacheError, CorpusError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._storage.atomic import beside, locked, writing
 from corpuspipes._storage.receipts import Receipt, Stamp, valid_receipt
+from corpuspipes._storage.recognition import Sighting
 
 OWN_FOLDER = "corpuspipes"
+_ATTEMPTS = 50  # At fetching a file that other processes evict before it can be opened.
 
 
 def default_root() -> Path:
@@ -27,18 +30,50 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser().absolute()
 
 
-class OnDisk(NamedTuple):
-    """A fetched file. Its `origin` changes whenever its bytes do."""
+@dataclass(frozen=True)
+class OnDisk:
+    """A fetched file. A cached one has its `crc`, and can be fetched `again`."""
 
     path: Path
     stamp: Stamp
-    origin: str
+    source: str | Sighting
+    crc: int | None = None
+    again: "Callable[[], OnDisk] | None" = None
+
+    @property
+    def origin(self) -> str:
+        """Changes whenever the bytes do. It may cost a pass over a user's file that was moved or replaced."""
+        return self.source if isinstance(self.source, str) else self.source.origin()
+
+    def open(self) -> tuple[int, int]:
+        """A descriptor, and the `st_mtime_ns` that it must keep.
+
+        A cached file may have been evicted since it was fetched, or published once more by a second writer.
+        """
+        flags, file = os.O_RDONLY | getattr(os, "O_BINARY", 0), self
+        if not self.again:
+            return os.open(self.path, flags), self.stamp.mtime_ns
+        for _ in range(_ATTEMPTS):
+            with suppress(FileNotFoundError):
+                descriptor = os.open(file.path, flags)
+                if os.fstat(descriptor).st_mtime_ns == file.stamp.mtime_ns:
+                    return descriptor, file.stamp.mtime_ns
+                os.close(descriptor)
+            file = self.again()
+            if (file.stamp.size, file.crc) != (self.stamp.size, self.crc):
+                raise FileChanged(f"What {self.path} is made from changed after it was opened. Make the pipe anew.")
+        raise _evicted(self.path)
+
+
+def _evicted(path: Path) -> CacheError:
+    return CacheError(f"{path} is deleted each time that it is made. Raise cache_limit=, or stop what deletes it.")
 
 
 @dataclass(frozen=True)
 class File(ABC):
     name: str
     folder: Path  # Where it is cached, together with whatever is made from it.
+    cache_limit: int | None = field(default=None, kw_only=True)  # The bytes that we may keep in `folder`.
 
     @abstractmethod
     def key(self) -> object:
@@ -67,10 +102,23 @@ class File(ABC):
         """How errors name the file."""
         return str(self.fetch().path)
 
+    def sighting(self) -> Sighting | None:
+        """For a user's file, how it is known again. Whoever reads all of it tells this its checksum."""
+        return None
+
+    def home(self) -> Self:
+        """The file that ours are stored under: this one or, if its bytes were moved, the one that they were."""
+        return self
+
     def own_path(self, *details: object) -> Path:
         """A place for something of ours about this file. Members' names reach the disk only through here."""
-        readable = re.sub(r"[^A-Za-z0-9._-]", "_", self.name)[-80:]
-        return self.folder / OWN_FOLDER / f"{digest((self.key(), *details))}-{readable}"
+        home = self.home()
+        return _place(self.folder, home.name, home.key(), *details)
+
+
+def _place(folder: Path, name: str, *key: object) -> Path:
+    readable = re.sub(r"[^A-Za-z0-9._-]", "_", name)[-80:]
+    return folder / OWN_FOLDER / f"{digest(key)}-{readable}"
 
 
 @dataclass(frozen=True)
@@ -93,10 +141,21 @@ class UserFile(File):
     def fetch(self) -> OnDisk:
         if self.path.exists() and not self.path.is_file():
             raise CorpusError(f"{self.path} is not a regular file. Name files, or a glob such as 'folder/*.txt'.")
-        stamp = Stamp.of(self.path)
+        sighting = self.sighting()
+        stamp = sighting.stamp
         if self.size_and_time not in (None, (stamp.size, stamp.mtime_ns)):
             raise FileChanged(f"{self.path} changed after a loader had started on it. Make the pipe anew.")
-        return OnDisk(self.path, stamp, f"{stamp.size}:{stamp.mtime_ns}:{stamp.sample}")
+        return OnDisk(self.path, stamp, sighting)
+
+    def sighting(self) -> Sighting:
+        return Sighting(self.path, self._note_on)
+
+    def home(self) -> Self:
+        home = self.sighting().home() if self.path.is_file() else self.path
+        return self if home == self.path else replace(self, name=home.name, path=home)
+
+    def _note_on(self, path: Path) -> Path:
+        return beside(_place(self.folder, path.name, str(path)), ".known")
 
 
 class Step(Protocol):
@@ -119,6 +178,9 @@ class Derived(File):
     inputs: tuple[File, ...]
     step: Step
 
+    def __post_init__(self) -> None:
+        vars(self)["cache_limit"] = self.inputs[0].cache_limit
+
     def key(self) -> object:
         return (self.step.key(), *(file.key() for file in self.inputs))
 
@@ -128,14 +190,22 @@ class Derived(File):
     def version(self) -> object:
         return [file.version() for file in self.inputs]
 
+    def home(self) -> Self:
+        inputs = tuple(file.home() for file in self.inputs)
+        now, before = self.inputs[0].name, inputs[0].name
+        name = before.removesuffix(now.removeprefix(self.name)) if now.startswith(self.name) else self.name
+        return replace(self, name=name, inputs=inputs)
+
     def fetch(self) -> OnDisk:
         path = self.own_path()
-        receipt = self.receipt() or self._make(path)
-        return OnDisk(path, receipt.stamp, receipt.origin)
+        receipt = self._receipt_at(path) or self._make(path)
+        return OnDisk(path, receipt.stamp, receipt.origin, receipt.crc, self.fetch)
 
     def receipt(self, thorough: bool = False) -> Receipt | None:
         """The receipt of the cached copy, if that is whole and current."""
-        path = self.own_path()
+        return self._receipt_at(self.own_path(), thorough)
+
+    def _receipt_at(self, path: Path, thorough: bool = False) -> Receipt | None:
         receipt = valid_receipt(beside(path, ".json"), path, thorough)
         return receipt if receipt and self.vouches_for(receipt.origin) else None
 
@@ -149,7 +219,7 @@ class Derived(File):
         )
 
     def discard(self) -> None:
-        beside(self.own_path(), ".json").unlink(missing_ok=True)
+        self.own_path().unlink(missing_ok=True)
 
     def label(self) -> str:
         first = self.inputs[0]
@@ -157,19 +227,28 @@ class Derived(File):
         return first.label() if first.name.startswith(self.name) else super().label()
 
     def _make(self, path: Path) -> Receipt:
-        inputs = [file.fetch() for file in self.inputs]  # Before our lock, so that locks never nest.
-        place = beside(path, ".json")
-        with locked(place):
-            if receipt := self.receipt():
-                return receipt
-            place.unlink(missing_ok=True)
+        for _ in range(_ATTEMPTS):
+            inputs = [file.fetch() for file in self.inputs]  # Before our lock, so that locks never nest.
             try:
-                with writing(path) as output:
-                    self.step([file.path for file in inputs], output)
+                with locked(beside(path, ".json")):
+                    return self._receipt_at(path) or self._write(path, inputs)
+            except FileNotFoundError as error:
+                if not any(file.again and str(error.filename) == str(file.path) for file in inputs):
+                    raise
             except Damaged:
                 for file in self.inputs:
                     file.discard()
                 raise
-            receipt = Receipt.issue(path, json.dumps([file.origin for file in inputs]))
-            receipt.save(place)
-            return receipt
+        raise _evicted(inputs[0].path)
+
+    def _write(self, path: Path, inputs: Sequence[OnDisk]) -> Receipt:
+        """The receipt comes from our own temporary file and before its rename, so no file of ours is without one."""
+        with writing(path) as output:
+            self.step([file.path for file in inputs], output)
+            output.close()
+            for file in inputs:
+                if isinstance(file.source, Sighting):
+                    file.source.remember()
+            receipt = Receipt.issue(Path(output.name), json.dumps([file.origin for file in inputs]))
+            receipt.save(beside(path, ".json"))
+        return receipt

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
@@ -16,10 +17,11 @@ _SAMPLES = 8
 _SAMPLE_BYTES = 4096
 
 
-def checksum(path: Path) -> int:
+def checksum(path: Path, start: int = 0, stop: int = sys.maxsize) -> int:
     crc = 0
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 20):
+        file.seek(start)
+        while block := file.read(min(1 << 20, stop - file.tell())):
             crc = crc32(block, crc)
     return crc
 
@@ -67,7 +69,7 @@ def _head(path: Path) -> bytes:
         return file.read(64)
 
 
-def _stored_receipt(place: Path) -> Receipt | None:
+def stored_receipt(place: Path) -> Receipt | None:
     try:
         return msgspec.json.decode(place.read_bytes(), type=Receipt)
     except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
@@ -76,7 +78,7 @@ def _stored_receipt(place: Path) -> Receipt | None:
 
 def is_truncated(place: Path, path: Path) -> bool:
     """Whether the file at `path` looks like the first part of the one that we stored there."""
-    receipt = _stored_receipt(place)
+    receipt = stored_receipt(place)
     if receipt is None or not receipt.ours or not path.exists():
         return False
     return path.stat().st_size < receipt.stamp.size and receipt.head.startswith(_head(path))
@@ -84,17 +86,20 @@ def is_truncated(place: Path, path: Path) -> bool:
 
 def valid_receipt(place: Path, path: Path, thorough: bool = False) -> Receipt | None:
     """The receipt stored at `place`, if the file at `path` is still the one it describes."""
-    receipt = _stored_receipt(place)
-    if receipt is None or not path.exists():
+    receipt = stored_receipt(place)
+    if receipt is None:
         return None
-    stamp = Stamp.of(path)
-    if stamp == receipt.stamp and not thorough:
-        return receipt
-    if stamp.size != receipt.stamp.size or checksum(path) != receipt.crc:
+    try:
+        stamp = Stamp.of(path)
+        if stamp == receipt.stamp and not thorough:
+            return receipt
+        if stamp.size != receipt.stamp.size or checksum(path) != receipt.crc:
+            return None
+    except FileNotFoundError:
         return None
     # Copying changed only the time. Note the new one where we can, to spare the next run this check.
     receipt = msgspec.structs.replace(receipt, stamp=stamp)
-    with suppress(CacheError), without_waiting(), locked(place):
+    with suppress(CacheError, FileNotFoundError), without_waiting(), locked(place):
         if Stamp.of(path) == stamp:
             receipt.save(place)
     return receipt

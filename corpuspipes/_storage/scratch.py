@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -11,13 +12,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from corpuspipes._errors import CacheError
-from corpuspipes._storage.atomic import try_lock
+from corpuspipes._storage.atomic import locks_exclude, try_lock
+from corpuspipes._storage.writers import WRITER, is_abandoned, new_writer
 
 _PREFIX = "corpuspipes-scratch-"
+_LONGEST_RUN_SECONDS = 90 * 86400  # For a folder whose owner is on another machine, or ran before a reboot.
 
 
 class _Scratch:
-    """The owner holds a lock on the folder's `lease`, so a folder whose lease is free was left by a killed process."""
+    """The folder's `lease` names its owner, who also holds a lock on it where locks work."""
 
     def __init__(self) -> None:
         self._folder: Path | None = None
@@ -35,13 +38,13 @@ class _Scratch:
         with self._guard:
             if self._folder is None or self._lease:
                 return
-            _sweep(self._folder.parent)
             self._folder.mkdir(mode=0o700, exist_ok=False)
             self._lease = open(self._folder / "lease", "wb", buffering=0)  # noqa: SIM115 - open until exit
             while not try_lock(self._lease):  # Only a sweep can hold it, and briefly.
                 pass
-            self._lease.write(b"held")
+            self._lease.write(new_writer().encode())
             atexit.register(self._release, os.getpid(), self._folder, self._lease)
+            _sweep(self._folder)
 
     def after_fork(self) -> None:
         self._guard = threading.Lock()
@@ -53,12 +56,16 @@ class _Scratch:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _sweep(parent: Path) -> None:
-    for folder in parent.glob(_PREFIX + "*"):
+def _sweep(ours: Path) -> None:
+    for folder in set(ours.parent.glob(_PREFIX + "*")) - {ours}:
         with suppress(OSError):
             require_private(folder)
             with open(folder / "lease", "r+b") as lease:
-                abandoned = try_lock(lease) and lease.read(1)  # An empty lease is just being taken.
+                owner = lease.read().decode("latin-1") if try_lock(lease) else ""  # Empty while it is being taken.
+            if re.fullmatch(WRITER, owner):
+                abandoned = is_abandoned(folder / "lease", owner, _LONGEST_RUN_SECONDS)
+            else:  # The first release named no owner, and has only its lock to speak for it.
+                abandoned = bool(owner) and locks_exclude(ours / "lease")
             if abandoned:
                 shutil.rmtree(folder)
 

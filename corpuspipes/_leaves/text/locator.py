@@ -14,6 +14,7 @@ from corpuspipes._leaves.text import checkpoints
 from corpuspipes._leaves.text.checkpoints import Checkpoints
 from corpuspipes._leaves.text.opened import Text
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
+from corpuspipes._storage.recognition import Sighting
 from corpuspipes._storage.scratch import scratch
 
 
@@ -23,7 +24,8 @@ class Locator:
         options = (text.format.key(), text.reading.skip_lines, self._spacing)
         self._path = beside(text.file.own_path(options), ".checkpoints")
         self._header = checkpoints.header({"options": options, **text.bytes.version})
-        stored = self._stored
+        self._built = False
+        stored = self._confirmed(text.file.sighting())
         self.count, self.crc = stored.count, stored.crc
 
     def span(self, position: int) -> tuple[int, int]:
@@ -38,6 +40,15 @@ class Locator:
                 scanned[group] = self._bounds(group)
             starts[i], ends[i] = scanned[group][place : place + 2]
         return starts, ends
+
+    def _confirmed(self, sighting: Sighting | None) -> Checkpoints:
+        """The checkpoints hold the text's checksum, by which a user's file is known again at no further cost."""
+        stored, first = self._stored, self._text.first
+        if sighting:
+            if not self._built and not sighting.confirms(first, stored.crc):
+                stored = vars(self)["_stored"] = self._load_or_build(trust_stored=False)
+            sighting.remember(first, stored.crc)
+        return stored
 
     @pooled
     def _stored(self) -> Checkpoints:
@@ -62,6 +73,7 @@ class Locator:
             with text.locating_faults(), writing(path) as output:
                 size = text.bytes.size
                 checkpoints.write(output, header, spacing, text.scanner.starts(text.first, size), size)
+            self._built = True
             if stored := Checkpoints.load(path, header, spacing):
                 return stored
         raise FileChanged(f"{path} changed as it was written. Stop whatever else writes there, and run again.")

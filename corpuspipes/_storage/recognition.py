@@ -1,0 +1,128 @@
+"""Tells whether a user's file is the one that something was stored for, here or at another path.
+
+Size and time prove neither: `cp -p` keeps them for other bytes, and a plain copy changes them for the same bytes.
+So whoever has read all of a file notes its checksum, which is taken again only when its inode or ctime has changed.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from isal.isal_zlib import crc32_combine
+
+from corpuspipes._errors import FileChanged
+from corpuspipes._hashing import digest
+from corpuspipes._storage.atomic import writing
+from corpuspipes._storage.receipts import Stamp, checksum
+
+Mark = tuple[int, int, int, int]
+
+
+def mark_of(status: os.stat_result) -> Mark:
+    """What no write to a file, and no other file at its path, leaves as it was."""
+    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns
+
+
+class Known(msgspec.Struct, frozen=True):
+    """The note on a file that was read whole."""
+
+    version: Literal[1]
+    mark: Mark
+    sample: str
+    crc: int
+    origin: str
+    home: bytes  # The path under which things are stored for these bytes: its own, or one that held them before.
+
+
+class Sighting:
+    """A user's file as it is at one moment. `place_of` gives where the note on a path is kept."""
+
+    def __init__(self, path: Path, place_of: Callable[[Path], Path]) -> None:
+        self.path, self._place_of, self._mark = path, place_of, mark_of(path.stat())
+        self._stamp: Stamp | None = None
+        self._known: Known | None = None
+
+    @property
+    def stamp(self) -> Stamp:
+        self._stamp = self._stamp or Stamp.of(self.path)
+        return self._stamp
+
+    def origin(self) -> str:
+        known = self._recognise()
+        return known.origin if known else self._first_origin()
+
+    def home(self) -> Path:
+        known = self._recognise()
+        return Path(os.fsdecode(known.home)) if known else self.path
+
+    def remember(self, start: int = 0, crc: int | None = None) -> None:
+        """Note the file's checksum. `crc` is that of its bytes from `start` on, if the caller has read them."""
+        with suppress(OSError, FileChanged):  # The file or the folder is gone, and the next run is no worse off.
+            if not self._recognise():
+                if crc is None:
+                    crc = _checksum(self.path, self._mark)
+                elif start:
+                    crc = crc32_combine(checksum(self.path, stop=start), crc, self._mark[0] - start)
+                self._save(self._first_origin(), crc, os.fsencode(self.path))
+
+    def confirms(self, start: int, crc: int) -> bool:
+        """Whether `crc`, which was stored for its bytes from `start` on, holds. Only a file with no note is read."""
+        if self._recognise() or not os.access(self._place_of(self.path).parent, os.W_OK):
+            return True
+        return checksum(self.path, start) == crc
+
+    def _first_origin(self) -> str:
+        return f"{self.stamp.size}:{self.stamp.mtime_ns}:{self.stamp.sample}"
+
+    def _recognise(self) -> Known | None:
+        self._known = self._known or self._look_up()
+        return self._known
+
+    def _look_up(self) -> Known | None:
+        own = _load(self._place_of(self.path))
+        if own and own.mark == self._mark and self._is_at_home(own, self.path):
+            return own
+        crc = None
+        for known in (own, _load(self._place_by_content())):
+            if known and (known.mark[0], known.sample) == (self.stamp.size, self.stamp.sample):
+                crc = known.crc if known is own and own.mark == self._mark else _checksum(self.path, self._mark)
+                if crc == known.crc and self._is_at_home(known, self.path if known is own else None):
+                    return self._save(known.origin, crc, known.home)
+        # Other bytes with this size and sample may have had this time too, so the origin must say more.
+        return None if crc is None else self._save(f"{self._first_origin()}:{crc}", crc, os.fsencode(self.path))
+
+    def _is_at_home(self, known: Known, read_at: Path | None) -> bool:
+        """Whether what is stored under its home is still for these bytes, and not for a later file at that path."""
+        home = Path(os.fsdecode(known.home))
+        there = known if home == read_at else _load(self._place_of(home))
+        return there is not None and (there.origin, there.crc, there.home) == (known.origin, known.crc, known.home)
+
+    def _place_by_content(self) -> Path:
+        return self._place_of(self.path).with_name(f"{digest((self.stamp.size, self.stamp.sample))}-content.known")
+
+    def _save(self, origin: str, crc: int, home: bytes) -> Known:
+        self._known = Known(1, self._mark, self.stamp.sample, crc, origin, home)
+        with suppress(OSError):  # With a read-only folder, each process takes the checksum for itself.
+            for place in (self._place_of(self.path), self._place_by_content()):
+                with writing(place, sync=False) as file:
+                    file.write(msgspec.json.encode(self._known))
+        return self._known
+
+
+def _load(place: Path) -> Known | None:
+    try:
+        return msgspec.json.decode(place.read_bytes(), type=Known)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+@lru_cache(1 << 14)
+def _checksum(path: Path, mark: Mark) -> int:
+    crc = checksum(path)
+    if mark_of(path.stat()) != mark:
+        raise FileChanged(f"{path} changed after it was opened. Make the pipe anew to read it as it is now.")
+    return crc

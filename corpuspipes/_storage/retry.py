@@ -1,0 +1,59 @@
+"""Which HTTP replies are asked for again, and after how long."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+# 520 to 524 are Cloudflare's words for 502 and 504.
+TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
+_BACKOFF_SECONDS = 0.25
+_MAX_WAIT_SECONDS = 310  # Hugging Face counts requests in windows of five minutes.
+
+
+def retrying_session(retries: int) -> requests.Session:
+    """A session that repeats a request after a failed connection or a transient status. A cut body is the caller's."""
+    retry = _Retry(total=retries, backoff_factor=_BACKOFF_SECONDS, status_forcelist=TRANSIENT, raise_on_status=False)
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    session.headers["Accept-Encoding"] = "identity"  # Ranges and hashes count the file's own bytes.
+    return session
+
+
+def back_off(failures: int) -> None:
+    """Wait after so many failures in a row."""
+    time.sleep(min(_BACKOFF_SECONDS * (2**failures - 1), _MAX_WAIT_SECONDS))
+
+
+def http_date(text: str | None) -> int | None:
+    """The seconds since 1970, or None if `text` is no date."""
+    with suppress(ValueError, OverflowError):
+        return mktime_tz(parts) if (parts := parsedate_tz(text)) else None
+    return None
+
+
+class _Retry(urllib3.Retry):
+    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
+        seconds = _retry_after(response.headers) or _until_quota_returns(response.headers)
+        return min(seconds, _MAX_WAIT_SECONDS) if seconds > 0 else None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]*\.?[0-9]+", value):
+        return float(value)
+    date = http_date(value)
+    return 0 if date is None else date - (http_date(headers.get("Date")) or time.time())  # By the server's clock.
+
+
+def _until_quota_returns(headers: Mapping[str, str]) -> float:
+    """From `RateLimit: "api";r=0;t=55`, where r is what remains of a quota and t the seconds until it is renewed."""
+    quotas = (dict(re.findall(r";\s*([rt])\s*=\s*([0-9]+)", item)) for item in headers.get("RateLimit", "").split(","))
+    # t is rounded, perhaps down.
+    return max((float(quota["t"]) + 1 for quota in quotas if quota.get("r") == "0" and "t" in quota), default=0)
