@@ -1,5 +1,6 @@
 """What a format is, and the line arithmetic that all of them share."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -74,15 +75,35 @@ class Format(ABC, Generic[T_co]):
         """Decode one record, or raise `Fault` or `UnicodeDecodeError`. This defines the format."""
 
 
+class _Masks(threading.local):
+    """Each thread's own. A new mask for each block would have its pages faulted in again, which doubles the time."""
+
+    kept = np.empty(0, bool)
+
+    def of_size(self, size: int) -> NDArray[np.bool_]:
+        if size > _LARGEST_KEPT_MASK:
+            return np.empty(size, bool)
+        if size > len(self.kept):
+            self.kept = np.empty(_LARGEST_KEPT_MASK, bool)
+        return self.kept[:size]
+
+
+_LARGEST_KEPT_MASK = 2 << 20
+_masks = _Masks()
+
+
 def places_of(byte: int, data: bytes) -> Offsets:
     """Searches eight bytes at a time first, because numpy is slow to find the few set values of a long mask."""
-    mask = np.empty(len(data) + -len(data) % 8, bool)
+    mask = _masks.of_size(len(data) + -len(data) % 8)
     mask[len(data) :] = False
     np.equal(np.frombuffer(data, np.uint8), byte, out=mask[: len(data)])
     words = mask.view(np.uint64)
     (hits,) = (words != 0).nonzero()
     (places,) = words.take(hits).view(bool).nonzero()
-    found: Offsets = (hits.take(places >> 3) << 3) + (places & 7)
+    hits <<= 3
+    found: Offsets = hits.take(places >> 3)
+    places &= 7
+    found += places
     return found
 
 

@@ -35,7 +35,7 @@ class Csv(Format[Any]):
     chosen: tuple[int, ...] | None = None  # The fields that make a record; None for all that a row has.
     keys: tuple[str, ...] = ()  # Their names.
 
-    block_bytes = 1 << 20
+    block_bytes = 3 << 18
     runaway_advice = QUOTE_ADVICE
 
     def key(self) -> object:

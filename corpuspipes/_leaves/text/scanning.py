@@ -11,14 +11,13 @@ import numpy as np
 from corpuspipes._bytes.base import ByteSource
 from corpuspipes._formats.base import Fault, Format, Offsets
 
-Found = TypeVar("Found")
+Found = TypeVar("Found", bound=Offsets | int | None)
 
 END = sys.maxsize  # Wherever the file ends, which a short read tells.
-_FINDING_BLOCK = 1 << 20
-
-# Until it has seen a larger buffer freed, glibc hands each block's pages back to the system and faults them in again,
-# which doubles the time of indexing. See M_MMAP_THRESHOLD in mallopt(3). This buffer is never touched.
-np.empty(16 * _FINDING_BLOCK, np.uint8)
+_FINDING_BLOCK = 3 << 18
+# Finding records takes several arrays with an entry for each. While they are small next to the block, the allocator
+# reuses their memory. Larger ones have their pages faulted in again for each block, which doubles the time.
+_RECORDS_A_BLOCK = 6000
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,8 @@ class Scanner:
                 yield offset, data, end, found
                 if last and end >= len(data):
                     return
-                offset, size = offset + end, block_bytes
+                count = len(found) if isinstance(found, np.ndarray) else found
+                offset, size = offset + end, _next_size(block_bytes, end, count)
             elif last:
                 raise Fault(offset, f"the file ends inside this record. {self.format.runaway_advice}")
             elif size >= self.max_record_bytes:
@@ -79,3 +79,8 @@ class Scanner:
                 )
             else:
                 size *= 2  # Doubling keeps the time linear in the length of a long record.
+
+
+def _next_size(most: int, end: int, count: int | None) -> int:
+    """The size of the block after one of `end` bytes and `count` records."""
+    return min(max(end * _RECORDS_A_BLOCK // count, -(-most // 3)), most) if count else most
