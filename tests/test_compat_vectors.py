@@ -77,7 +77,7 @@ def test_vectors_of_one_number(load):
         ("3 2\n" + CLEAN, "line 2, has more numbers"),
         ("Birds\n" + CLEAN, "line 1, has 0 numbers"),
         (CLEAN.replace(".", ","), "line 2, does not end in numbers"),
-        (CLEAN.replace("\n", "\r"), "line 1"),
+        (CLEAN.replace("\n", "\r"), "line 1, runs on past a CR"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (b"1 2\nred \xcd\xcc\x8c\x3f\xcd\xcc\x8c\xbf\n", "line 2.*UTF-8"),
         ("\n", "holds no vector"),

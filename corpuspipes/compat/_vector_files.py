@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 import torch
 from numpy.typing import NDArray
 
@@ -94,7 +92,7 @@ class FromText:
         count = 0
         while block := list(islice(rows, _NUMBERS_A_BLOCK // width + 1)):
             count += len(block)
-            yield [token for _, token, _ in block], self._floats(block).reshape(len(block), width)
+            yield [token for _, token, _ in block], self._floats(block)
         if not count:
             raise ParseError(f"{self.name} holds no vector with a UTF-8 token. Check the file.")
         if undecodable:  # fastText's own files have some.
@@ -140,30 +138,22 @@ class FromText:
         if len(numbers) < width:
             raise self._error(line, f"has {len(numbers)} numbers, and the vectors have {width}")
         _, *words = token.split()
+        last = words[-1] if words else b""
+        if b"\r" in token:
+            raise self._error(line, "runs on past a CR, where an LF should end it")
         # "route 66" is a token where the numbers are written as fractions.
-        surplus = _NUMBER if all(map(_INTEGER.fullmatch, numbers)) else re.compile(rb"(?!\d+$)" + _NUMBER.pattern)
-        if b"\r" in token or (words and surplus.fullmatch(words[-1])):
+        if _NUMBER.fullmatch(last) and (not last.isdigit() or all(map(_INTEGER.fullmatch, numbers))):
             raise self._error(line, f"has more numbers than the vectors' {width}")
         return token, b" ".join(numbers)
 
     def _floats(self, rows: list[tuple[int, bytes, bytes]]) -> Floats:
-        column = b" ".join([numbers for _, _, numbers in rows]).replace(b" ", b"\n")
-        try:
-            if b"\r" in column:
-                raise pa.ArrowInvalid("it holds a CR")
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(column + b"\n"),
-                pyarrow.csv.ReadOptions(column_names=["x"]),
-                pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
-                # By way of float64, to round as torchtext does.
-                pyarrow.csv.ConvertOptions(column_types={"x": pa.float64()}, null_values=[]),
-            )
-        except pa.ArrowInvalid:
+        try:  # By way of float64, to round as torchtext does.
+            return np.loadtxt([row[2] for row in rows], delimiter=" ", comments=None, ndmin=2).astype(np.float32)
+        except ValueError:
             if len(rows) == 1:
                 number, token, numbers = rows[0]
                 raise self._error((number, token + b" " + numbers), "lacks a number, or has text among them") from None
-            return np.concatenate([self._floats(rows[: len(rows) // 2]), self._floats(rows[len(rows) // 2 :])])
-        return np.asarray(table["x"].to_numpy(), np.float32)
+            return np.concatenate([self._floats([row]) for row in rows])
 
     def _error(self, line: Line, problem: str) -> ParseError:
         return ParseError(
