@@ -14,7 +14,8 @@ from corpuspipes._errors import (
 from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._reader import DatasetReader
 from corpuspipes.datapipes._listing import files
-from corpuspipes.datapipes._records import Records, mix
+from corpuspipes.datapipes._mix import mix
+from corpuspipes.datapipes._records import Records
 
 __version__ = "0.1.0"
 

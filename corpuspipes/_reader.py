@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from corpuspipes._leaves.spool import Spooled
+from corpuspipes.datapipes._chains import call
 from corpuspipes.datapipes._records import Records
 
 T = TypeVar("T")
@@ -27,7 +28,9 @@ class DatasetReader(ABC, Generic[T]):
 
     def read(self, path: Any) -> Records[T]:
         """The instances in `path`, which is passed to `read_raw_data` as it is."""
-        return Records(Spooled(_RawRecords(self, path))).map(_Instantiate(self))
+        return Records(Spooled(_RawRecords(self, path)), step=call(f"{type(self).__name__}().read", path)).map(
+            _Instantiate(self)
+        )
 
 
 class _RawRecords:

@@ -1,5 +1,6 @@
 """Chains over the integers from 0 to 100, each with the records that one epoch must give under any loader."""
 
+import pytest
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import corpuspipes as cp
@@ -11,6 +12,9 @@ def odd(number):
 
 def tagged_chains(pipe):
     everything, negative = list(range(101)), pipe.map(int.__invert__)
+    shuffled = pipe.shuffle()
+    with pytest.warns(UserWarning, match="seed="):
+        rejoined = shuffled.skip(40) + shuffled.take(40)
     return {
         "plain": (pipe, everything),
         "sharding_filter": (pipe.sharding_filter(), everything),
@@ -18,7 +22,7 @@ def tagged_chains(pipe):
         "+": (pipe + negative, list(range(-101, 101))),
         "mix": (cp.mix([pipe, negative.take(5)], [3, 1]), list(range(-5, 18))),
         "shuffle": (pipe.shuffle(), everything),
-        "split a shuffle": ((s := pipe.shuffle()).skip(40) + s.take(40), everything),
+        "split a shuffle": (rejoined, everything),
         "filter": (pipe.filter(odd).map(abs), everything[1::2]),
         "batch": (pipe.batch(4), everything),
         "filter, then skip": (pipe.filter(odd).skip(10).take(30), everything[21:81:2]),

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import corpuspipes as cp
-from corpuspipes.datapipes._steering import insides
+from corpuspipes.datapipes._steering import insides, stack
 from tests.helpers import ROOT
 
 MODULES = [
@@ -56,7 +56,7 @@ def test_what_is_read_from_a_sharding_filter():
     node.apply_sharding(2, 1)
     assert insides.shard_of(node) == (2, 1)
     assert insides.without_dataloaders_shard(node) is node
-    insides.unshard(node)
+    insides.reshard(node, 1, 0)
     assert list(node) == [0, 1, 2, 3]
     list(DataLoader(node))
     assert insides.shard_of(insides.without_dataloaders_shard(node)) is None
@@ -67,7 +67,7 @@ def test_a_pipe_can_tell_which_loader_asks_its_length():
 
     class Probe(IterDataPipe):
         def __len__(self):
-            askers.append(insides.asking_loader())
+            askers.append(stack.asking_loader())
             return 0
 
     len(Probe().batch(3)), len(DataLoader(Probe(), 5, num_workers=2, drop_last=True))

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, cycle, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,9 +16,13 @@ from corpuspipes._index.shuffling import within_fences
 T = TypeVar("T")
 
 
+def under_loader(plan: Plan[T], shuffle: bool | None) -> Plan[T]:
+    return Reshuffled(plan, within_fences) if shuffle else plan
+
+
 def open_epoch(plan: Plan[T], shuffle: bool | None, seed: int) -> Index[T]:
     """The records in the order of one epoch, under a loader's `shuffle` setting."""
-    return (Reshuffled(plan, within_fences) if shuffle else plan).open(Epoch(None if shuffle is False else seed))
+    return under_loader(plan, shuffle).open(Epoch(None if shuffle is False else seed))
 
 
 def evened(length: int, shards: int, even: str | None) -> int:
@@ -53,6 +58,21 @@ def _padded(index: Index[T], positions: Positions) -> Iterator[Iterator[T]]:
         yield index.read(positions[:inside])
     if inside < len(positions):
         yield index.read(np.array(positions[inside:], np.int64) % len(index))
+
+
+def deal_stream(records: Iterator[T], shards: int, shard: int, even: str | None, striped: bool) -> Iterator[T]:
+    """`read_dealt`, for records that can only be counted off."""
+    first: list[T] = []
+    for number in count():
+        row = list(islice(records, shards))
+        first = first or row
+        if not row or (len(row) < shards and even == "drop"):
+            return
+        if len(row) < shards:
+            padding = islice(cycle(first), shards) if even == "pad" else ()
+            yield from [*row, *padding][shard : shard + 1]
+            return
+        yield row[turned(number, shards, shard) if striped else shard]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 
 from corpuspipes._arguments import at_least
 from corpuspipes.datapipes._steering import insides
+from corpuspipes.datapipes._steering.torchdata09 import load_torchdata_pipes
 
 T = TypeVar("T")
 
@@ -79,7 +80,7 @@ class LengthBucketer(IterDataPipe[list[T]]):
         return -(-len(self.source_datapipe) // self.batch_size)
 
 
-class _RowsToColumns(IterDataPipe[dict[str, list[Any]]]):
+class RowsToColumns(IterDataPipe[dict[str, list[Any]]]):
     """Turns each batch of rows into a dict of columns (functional name: `rows2columnar`)."""
 
     def __init__(self, source_datapipe: IterDataPipe[Any], column_names: Sequence[str] | None = None) -> None:
@@ -105,6 +106,6 @@ class _RowsToColumns(IterDataPipe[dict[str, list[Any]]]):
 
 
 # torchtext's tutorials use it. torchdata 0.9 brings its own, and could not be imported if we took the name first.
-insides.load_torchdata_pipes()
+load_torchdata_pipes()
 if not insides.has_functional_form("rows2columnar"):
-    functional_datapipe("rows2columnar")(_RowsToColumns)
+    functional_datapipe("rows2columnar")(RowsToColumns)

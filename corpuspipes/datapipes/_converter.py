@@ -8,10 +8,13 @@ import numpy as np
 from torch.utils.data import IterDataPipe, MapDataPipe
 
 from corpuspipes._index.base import Index
-from corpuspipes._index.plans import Epoch, Plan
+from corpuspipes._index.iterators import steady
+from corpuspipes._index.plans import Epoch, Plan, Settled
 from corpuspipes._leaves.spool import Spooled
-from corpuspipes.datapipes._seekable import Seekable
-from corpuspipes.datapipes._streams import same_everywhere
+from corpuspipes.datapipes._flows import Flow
+from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._steering.patches import pin_maps
+from corpuspipes.datapipes._streams import Fixed, same_everywhere
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -26,7 +29,13 @@ class IterToMapConverter(MapDataPipe[T_co]):
     def __init__(self, source_datapipe: Iterable[T_co]) -> None:
         # Only a plan is kept. A pipe would show in the graph, and DataLoader would shard it.
         source: Any = source_datapipe
-        if not isinstance(source, Seekable | IterToMapConverter):
+        self._former: Flow | None = (
+            source._flow.former if isinstance(source, Records) else getattr(source, "_former", None)
+        )
+        ours = isinstance(source, IterDataPipe | IterToMapConverter)
+        self._text = f"{source if ours else type(source).__name__}.to_map_dataset()"
+        self._pinned = False
+        if not isinstance(source, Records | IterToMapConverter):
             self._plan: Plan[T_co] = Spooled(same_everywhere(source))
         else:
             self._plan = source._plan
@@ -64,7 +73,29 @@ class IterToMapConverter(MapDataPipe[T_co]):
         return list(index.read(np.array(positions, np.int64)))
 
     def __iter__(self) -> Iterator[T_co]:
-        return iter(self._open())
+        return steady(iter(self._open()))
+
+    def __repr__(self) -> str:
+        return self._text
+
+    __str__ = __repr__
+
+    def to_iter_datapipe(self, indices: Sequence[int] | None = None) -> Records[T_co]:
+        """These records, or those at `indices`, as a seekable pipe that shards itself."""
+        return self._as_records() if indices is None else Records.select(self._as_records(), indices)
+
+    def _as_records(self) -> Records[T_co]:
+        return Records(Settled(self._plan, seed=0), step=self._text)
+
+    def _former_plan(self) -> Plan[T_co] | None:
+        """The spool that this map was before its chain could seek. A loader state may come from that."""
+        return Spooled(Fixed(self._former)) if self._former else None
+
+    def _pin_once(self) -> None:
+        if not self._pinned:
+            self._pinned = True
+            for plan in self._plan.every_plan():
+                plan.pin()
 
     def _position(self, index: SupportsIndex) -> int:
         position, length = operator.index(index), len(self)
@@ -73,7 +104,16 @@ class IterToMapConverter(MapDataPipe[T_co]):
         return position % length
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_index": None, "_length": 0}  # type: ignore[no-untyped-call]
+        state = {**super().__getstate__(), "_index": None, "_length": 0}  # type: ignore[no-untyped-call]
+        if MapDataPipe.getstate_hook is not None:  # torch is only walking the graph.
+            return state
+        pin_maps()
+        # Pickled from the sources up, because pickle would follow a long chain by recursion.
+        return {"_parts": self._plan.every_plan(), **state, "_pinned": self._pinned}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("_parts", None)
 
 
 IterDataPipe.register_datapipe_as_function("to_map_dataset", IterToMapConverter)

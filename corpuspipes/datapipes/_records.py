@@ -1,34 +1,69 @@
 """The seekable pipe's operations. Each one only makes a new plan."""
 
-import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar, overload
 
-from torch.utils.data import IterableDataset, IterDataPipe, functional_datapipe
-from torch.utils.data.datapipes.iter import Concater, Mapper, Shuffler, Zipper
+import numpy as np
+from torch.utils.data import IterDataPipe, functional_datapipe
 
 from corpuspipes._arguments import at_least
-from corpuspipes._index.mixing import mixed
-from corpuspipes._index.plans import Reshuffled, View
+from corpuspipes._index.choices import Enumerated, Selected, Transformed, contiguous_part, zip_shortest
+from corpuspipes._index.plans import Cycled, Joined, Plan, Reshuffled, Settled, View
 from corpuspipes._index.shuffling import Permuted
-from corpuspipes._index.views import Concat, Mapped, Slice, Zip
-from corpuspipes.datapipes._converter import IterToMapConverter
-from corpuspipes.datapipes._seekable import Evening, Seekable
-from corpuspipes.datapipes._steering import insides
-from corpuspipes.datapipes._streams import Sharded, holds_seekable, shards_itself, window
+from corpuspipes._index.views import Mapped, Slice, Zip
+from corpuspipes.datapipes._chains import Chain, call
+from corpuspipes.datapipes._flows import Counted, Evening, Flow, Sought
+from corpuspipes.datapipes._pipe import Pipe, SplitPart, Stream, as_pipe
+from corpuspipes.datapipes._splitting import Draws, SplitPlan
+from corpuspipes.datapipes._stages import Window
+from corpuspipes.datapipes._steering import graphs
+from corpuspipes.datapipes._steering.insides import Unwrapped, form
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Records(Seekable[T_co]):
+class Records(Pipe[T_co]):
     """A seekable IterDataPipe: what every dataset and every `read_*` stage gives.
 
-    It has a length and shards itself under any loader. Its methods keep it seekable, and a chain of them equals
-    the same operations on a list. torch's other stages, such as `filter` and `batch`, chain after it.
+    It has a length and shards itself under any loader. The methods here keep it seekable, and a chain of them equals
+    the same operations on a list. Other forms, such as `filter` and `batch`, give a stream, which cannot seek.
     """
+
+    _flow: Sought
+
+    def __init__(self, plan: Plan[T_co], *stages: IterDataPipe[Any], step: str | None = None) -> None:
+        """`stages` are the pipes that it is made from, and `step` is how `repr` shows the call that made it."""
+        earlier, step = [pipe for pipe in stages if isinstance(pipe, Pipe)], step or f"{type(self).__name__}()"
+        if earlier:
+            chain = earlier[0]._then(step, *earlier[1:])
+        else:
+            chain = Chain(repr(stages[0])).then(step) if stages else Chain(step)
+        even = next((pipe._flow.even for pipe in earlier if pipe._flow.even), None)
+        super().__init__(Sought(plan, even), chain, *stages)
+
+    @property
+    def _plan(self) -> Plan[T_co]:
+        return self._flow.plan
+
+    @property
+    def _even(self) -> Evening | None:
+        return self._flow.even
+
+    def _seeking(
+        self, plan: Plan[T], stream: Pipe[Any], *others: "Records[Any]", once_streamed: bool = False
+    ) -> "Records[T]":
+        """The seekable twin of `stream`, which is what `Pipe` makes of the same call."""
+        pipe = Records(plan, self, *others, step="")
+        pipe._chain = stream._chain
+        if once_streamed or any(source._flow.former for source in (self, *others)):
+            pipe._flow.former = stream._flow
+        return pipe
+
+    def _switch_shuffle(self, shuffle: bool) -> None:
+        self._flow = Sought(Reshuffled(self._plan) if shuffle else Settled(self._plan), self._even)
+        self._chain = self._chain.reshuffled() if shuffle else Chain(self._chain.text)
 
     def skip(self, offset: int) -> "Records[T_co]":
         """Drop the first `offset` records, without reading them."""
@@ -36,38 +71,37 @@ class Records(Seekable[T_co]):
 
     def take(self, count: int) -> "Records[T_co]":
         """Keep the first `count` records."""
-        return Records(View(Slice, self._plan, start=0, stop=at_least(0, "count", count)), self)
+        return self._seeking(View(Slice, self._plan, start=0, stop=at_least(0, "count", count)), super().take(count))
 
     @overload
     def map(self, fn: Callable[[T_co], T]) -> "Records[T]": ...
     @overload
-    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> IterDataPipe[Any]: ...
-    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> IterDataPipe[Any]:
+    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> Pipe[Any]: ...
+    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> Pipe[Any]:
         """Apply `fn` to each record as it is read. With columns this is torch's `map`, which cannot seek."""
+        stream = super().map(fn, input_col, output_col)
         if input_col is not None or output_col is not None:
-            return Mapper(self, fn, input_col, output_col)
-        if not callable(fn):
-            raise TypeError(f"map needs a function, not {fn!r}")
-        return Records(View(Mapped, self._plan, function=fn), self)
+            return stream
+        return self._seeking(View(Mapped, self._plan, function=fn), stream)
 
     def shuffle(self, *, seed: int | None = None, buffer_size: int = 0, unbatch_level: int = 0) -> "Records[T_co]":
         """Permute all the records: anew each epoch or, with a `seed`, into one fixed order. No buffer is needed."""
+        stream = super().shuffle(seed=seed, buffer_size=max(buffer_size, 0), unbatch_level=unbatch_level)
         if unbatch_level:
-            return Shuffler(self, buffer_size=buffer_size or 10_000, unbatch_level=unbatch_level)  # type: ignore[return-value]
+            return stream  # type: ignore[return-value]
         plan = Reshuffled(self._plan) if seed is None else View(Permuted, self._plan, seed=operator.index(seed))
-        return Records(plan, self)
+        return self._seeking(plan, stream)
 
     @overload
     def concat(self, *datapipes: "Records[T]") -> "Records[T_co | T]": ...
     @overload
-    def concat(self, *datapipes: IterDataPipe[Any]) -> IterDataPipe[Any]: ...
-    def concat(self, *datapipes: Any) -> IterDataPipe[Any]:
+    def concat(self, *datapipes: IterDataPipe[Any]) -> Pipe[Any]: ...
+    def concat(self, *datapipes: Any) -> Pipe[Any]:
         """These records and then the others', as `+` gives. Seekable if all of them are."""
-        if all(isinstance(pipe, Records) for pipe in datapipes):
-            # A long run of + stays flat, because torch walks a graph by recursion.
-            parts = (*(self._parts if isinstance(self, _Joined) and self._plan is self._joined else [self]), *datapipes)
-            return _Joined(parts)
-        return Concater(self, *_sharded_alike(datapipes))
+        stream = super().concat(*datapipes)
+        if not all(isinstance(pipe, Records) for pipe in datapipes):
+            return stream
+        return self._seeking(Joined(self._plan, *(pipe._plan for pipe in datapipes)), stream, *datapipes)
 
     @overload
     def __add__(self, other: "Records[T]") -> "Records[T_co | T]": ...
@@ -79,28 +113,99 @@ class Records(Seekable[T_co]):
     @overload
     def zip(self, *datapipes: "Records[Any]") -> "Records[tuple[Any, ...]]": ...
     @overload
-    def zip(self, *datapipes: IterDataPipe[Any]) -> IterDataPipe[tuple[Any, ...]]: ...
-    def zip(self, *datapipes: Any) -> IterDataPipe[Any]:
-        """Tuples of the records at each position. Seekable if all the pipes are; their lengths must then be equal."""
-        if all(isinstance(pipe, Records) for pipe in datapipes):
-            return zipped(self, *datapipes, strict=True)
-        return window(Zipper(self, *datapipes), 0, None)  # Shuffle and shard the pairs, never the sides.
+    def zip(self, *datapipes: IterDataPipe[Any]) -> Pipe[tuple[Any, ...]]: ...
+    def zip(self, *datapipes: Any) -> Pipe[Any]:
+        """Tuples of the records at each position. Seekable if all the pipes are; their lengths must then be equal.
+
+        After `header`, `enumerate`, `cycle` or `random_split` it ends with the shortest pipe, as torchdata's does.
+        """
+        stream, sides = super().zip(*datapipes), (self, *datapipes)
+        if not all(isinstance(pipe, Records) for pipe in datapipes):
+            return stream
+        plans = [side._plan for side in sides]
+        lenient = any(side._flow.former for side in sides)
+        return self._seeking(
+            View(zip_shortest, *plans) if lenient else View(Zip, *plans, strict=True), stream, *datapipes
+        )
+
+    @form
+    def header(self, limit: int | None = 10) -> "Records[T_co]":
+        """The first `limit` records."""
+        plan = View(Slice, self._plan, start=0, stop=None if limit is None else max(operator.index(limit), 0))
+        return self._seeking(plan, Pipe.header(self, limit), once_streamed=True)
+
+    @form
+    def enumerate(self, starting_index: int = 0) -> "Records[tuple[int, T_co]]":
+        """Each record as (number, record). A record keeps its number when a loader shuffles or shards."""
+        plan = View(Enumerated, self._plan, start=operator.index(starting_index))
+        return self._seeking(plan, Pipe.enumerate(self, starting_index), once_streamed=True)
+
+    @overload  # type: ignore[override]
+    def cycle(self, count: int) -> "Records[T_co]": ...
+    @overload
+    def cycle(self, count: None = None) -> Pipe[T_co]: ...
+    @form
+    def cycle(self, count: int | None = None) -> Pipe[T_co]:
+        """The records `count` times, or as a stream for ever. An unseeded `shuffle()` has a new order each time."""
+        stream = Pipe.cycle(self, count)
+        return stream if count is None else self._seeking(Cycled(self._plan, int(count)), stream, once_streamed=True)
+
+    @form
+    def map_batches(
+        self,
+        fn: Callable[[list[Any]], Iterable[Any]],
+        batch_size: int,
+        input_col: Any = None,
+        *,
+        one_to_one: bool = False,
+    ) -> Any:
+        """The items of `fn(records)`, for `batch_size` records at a time. Seekable with `one_to_one=True`."""
+        stream: Any = Pipe.map_batches(self, fn, batch_size, input_col, one_to_one=one_to_one)
+        return (
+            self._seeking(View(Transformed, self._plan, transform=stream._flow.stage), stream) if one_to_one else stream
+        )
+
+    def _length_to_split(self) -> None:
+        return None  # It is known when the plan is opened.
+
+    def _part(self, draws: Draws, number: int, chain: Chain) -> "Records[T_co]":
+        part: _SeekingPart[T_co] = _SeekingPart(SplitPlan(self._plan, draws, number), self)
+        part._draws, part._chain = draws, chain
+        part._flow.former = super()._part(draws, number, chain)._flow if draws.total else Sought(part._plan)
+        return part
+
+    @form
+    def select(self, positions: Iterable[int]) -> "Records[T_co]":
+        """The records at `positions`, in that order. They may repeat, and negative ones count from the end."""
+        chosen: Any = positions
+        if not isinstance(positions, range):
+            chosen = np.asarray(positions if hasattr(positions, "__array__") else list(positions))
+            if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
+                raise TypeError(f"select needs a flat list of integers, not {chosen.dtype} in the shape {chosen.shape}")
+            chosen = chosen.astype(np.int64)
+        return self._cut(View(Selected, self._plan, positions=chosen), call("select", positions))
+
+    @form
+    def shard(self, count: int, number: int) -> "Records[T_co]":
+        """Part `number`, from 0, of `count` contiguous parts whose lengths differ by at most one."""
+        count, number = at_least(1, "count", count), at_least(0, "number", number)
+        if number >= count:
+            raise ValueError(f"number must be below count, and they are {number} and {count}")
+        return self._cut(View(contiguous_part, self._plan, count=count, number=number), call("shard", count, number))
+
+    def _cut(self, plan: Plan[T_co], step: str) -> "Records[T_co]":
+        pipe = Records(plan, self, step=step)
+        pipe._chain = pipe._chain.cut(step)
+        return pipe
 
     def even_shards(self, how: Evening = "drop") -> "Records[T_co]":
         """Give every shard as many records, by dropping the last few or by repeating the first few."""
         if how not in ("drop", "pad"):
             raise ValueError(f"how must be 'drop' or 'pad', not {how!r}")
-        pipe = Records(self._plan, self)
-        pipe._even = how
+        # A view of everything, so that a later + nests this pipe. Loader states depend on that.
+        pipe = Records(View(Slice, self._plan, start=0, stop=None), self, step=call("even_shards", how))
+        pipe._flow.even = how
         return pipe
-
-    def sharding_filter(self, sharding_group_filter: object = None) -> Self:
-        """Return this pipe, which shards itself already."""
-        return self
-
-    def to_map_dataset(self) -> IterToMapConverter[T_co]:
-        """Random access to these records."""
-        return IterToMapConverter(self)
 
     def build_index(self, workers: int | None = None) -> Self:
         """Fetch the files and store their checkpoints now, `workers` files at a time, and return this pipe."""
@@ -109,54 +214,16 @@ class Records(Seekable[T_co]):
         return self
 
 
-class _Joined(Records[Any]):
-    def __init__(self, parts: Sequence[Records[Any]]) -> None:
-        self._joined = View(Concat, *(part._plan for part in parts))
-        super().__init__(self._joined, *parts)
-
-    @property
-    def _parts(self) -> tuple[Any, ...]:
-        return self._as_stage()._node.stages  # type: ignore[no-any-return]
-
-
-def _add(left: IterDataPipe[Any], right: Any) -> Any:
-    """torch's + gives a ChainDataset, inside which no loader shards. Any pipe over ours gets `concat` in its place."""
-    if isinstance(right, IterDataPipe) and (holds_seekable(left) or holds_seekable(right)):
-        return Concater(*_sharded_alike([left, right]))
-    return IterableDataset.__add__(left, right)
-
-
-def _sharded_alike(pipes: Sequence[Any]) -> list[IterDataPipe[Any]]:
-    """Beside a pipe that shards itself, one that does not would be repeated in every worker."""
-    for pipe in pipes:
-        if not isinstance(pipe, IterDataPipe):
-            raise TypeError(f"Expected an IterDataPipe, not {type(pipe).__name__}. Wrap it in IterableWrapper.")
-    return [pipe if shards_itself(pipe) else Sharded(pipe) for pipe in pipes]
+class _SeekingPart(SplitPart, Records[T_co]):
+    pass
 
 
 def zipped(*sides: Records[Any], strict: bool) -> Records[Any]:
-    return Records(View(Zip, *(side._plan for side in sides), strict=strict), *sides)
-
-
-def mix(pipes: Sequence[Records[T]], weights: Sequence[float] | None = None) -> Records[T]:
-    """Interleave seekable pipes evenly, in proportion to `weights`.
-
-    No record repeats: the mix ends at the first turn of a pipe that has run out. Without weights, each pipe
-    counts by its length, so that every record appears.
-    """
-    pipes = list(pipes)
-    if not pipes or not all(isinstance(pipe, Records) for pipe in pipes):
-        raise TypeError("mix needs a list of one or more seekable pipes. Apply filter and batch after it.")
-    shares = None
-    if weights is not None:
-        if len(weights) != len(pipes) or not all(0 <= weight < math.inf for weight in weights) or not any(weights):
-            raise ValueError(f"mix needs {len(pipes)} weights, none negative and not all zero, and got {weights!r}")
-        shares = [Fraction(str(float(weight))) for weight in weights]  # Through str, so that 0.1 is one tenth.
-    return Records(View(mixed, *(pipe._plan for pipe in pipes), weights=shares), *pipes)
+    return Records(View(Zip, *(side._plan for side in sides), strict=strict), *sides, step=call("zip", *sides[1:]))
 
 
 @functional_datapipe("skip")
-class OffsetSkipper(insides.Unwrapped[T_co], IterDataPipe[T_co]):
+class OffsetSkipper(Unwrapped[T_co], IterDataPipe[T_co]):
     """Drops the first `offset` records of a pipe (functional name: `skip`).
 
     A seekable pipe seeks past them and stays seekable. Any other pipe is counted and discarded. Either way
@@ -164,10 +231,12 @@ class OffsetSkipper(insides.Unwrapped[T_co], IterDataPipe[T_co]):
     """
 
     def __new__(cls, source_datapipe: object = None, offset: int = 0) -> Self:
-        return object.__new__(_SeekingSkipper if isinstance(source_datapipe, Records) else cls)  # type: ignore[return-value]
+        if isinstance(source_datapipe, Records):
+            return object.__new__(_SeekingSkipper)  # type: ignore[return-value]
+        return object.__new__(_CountingSkipper if graphs.is_sharded(source_datapipe) else cls)  # type: ignore[return-value]
 
     def __init__(self, source_datapipe: IterDataPipe[T_co], offset: int) -> None:
-        self._window = window(source_datapipe, at_least(0, "offset", offset), None)
+        self._window = _PlainWindow(source_datapipe, Window(at_least(0, "offset", offset)))
 
     def _iterate(self) -> Iterator[T_co]:
         return iter(self._window)
@@ -179,13 +248,37 @@ class OffsetSkipper(insides.Unwrapped[T_co], IterDataPipe[T_co]):
 class _SeekingSkipper(Records[T_co], OffsetSkipper[T_co]):
     def __init__(self, source_datapipe: Records[T_co], offset: int) -> None:
         plan = View(Slice, source_datapipe._plan, start=at_least(0, "offset", offset), stop=None)
-        Records.__init__(self, plan, source_datapipe)
+        vars(self).update(vars(source_datapipe._seeking(plan, _CountingSkipper.of(source_datapipe, offset))))
+
+
+class _CountingSkipper(Stream[T_co], OffsetSkipper[T_co]):
+    def __init__(self, source_datapipe: IterDataPipe[T_co], offset: int) -> None:
+        vars(self).update(vars(self.of(as_pipe(source_datapipe), offset)))
+
+    @staticmethod
+    def of(source: Pipe[T], offset: int) -> Stream[T]:
+        flow: Flow = Counted(Window(at_least(0, "offset", offset)), source._flow)
+        return Stream(flow, source._then(call("skip", offset)).cut("skip"), source)
+
+
+class _PlainWindow(Unwrapped[T], IterDataPipe[T]):
+    """Over a foreign pipe that no loader shards, so that a `sharding_filter` may still follow."""
+
+    def __init__(self, source: IterDataPipe[T], window: Window) -> None:
+        self.source, self.window = source, window
+
+    def _iterate(self) -> Iterator[T]:
+        return self.window(iter(self.source))
+
+    def __len__(self) -> int:
+        return self.window.length(len(self.source))
 
 
 def _take(source: IterDataPipe[T], count: int) -> IterDataPipe[T]:
     """Keep the first `count` records, in all and not in each worker."""
-    return window(source, 0, at_least(0, "count", count))
+    if graphs.is_sharded(source):
+        return as_pipe(source).take(count)
+    return _PlainWindow(source, Window(0, at_least(0, "count", count)))
 
 
 IterDataPipe.register_function("take", _take)
-IterDataPipe.__add__ = _add  # type: ignore[method-assign,assignment]

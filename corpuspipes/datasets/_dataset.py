@@ -9,6 +9,7 @@ from typing import Any, cast
 from corpuspipes._arguments import at_least
 from corpuspipes._storage.files import absolute, default_root
 from corpuspipes.datapipes import Records
+from corpuspipes.datapipes._chains import Chain, call
 from corpuspipes.datasets._types import Decorator, Offset, Root
 
 
@@ -31,6 +32,7 @@ def dataset(
 
             def pipe(split: str) -> Records[Any]:
                 records = chain(folder, **(arguments | {"split": split} if "split" in arguments else arguments))
+                records._chain = Chain(call(name, split=split))
                 return records.skip(offsets[split]) if offsets.get(split) else records
 
             wanted = arguments.get("split", known[0])

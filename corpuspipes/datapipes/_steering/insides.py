@@ -1,26 +1,27 @@
-"""Every use of a private or undocumented name in torch and torchdata, each with its reason."""
+"""Every use of a private or undocumented name in torch, each with its reason."""
 
-import importlib
-import importlib.util
 import inspect
-import multiprocessing
-import threading
-import warnings
-from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import dropwhile, islice, takewhile
-from types import FrameType, MethodType
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import update_wrapper
+from itertools import takewhile
+from types import MethodType
+from typing import Any, Generic, TypeVar, cast
 
 import torch.distributed
 import torch.utils.data.datapipes.iter as stock
-from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
+from torch.utils.data import DataLoader, IterDataPipe
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
+from corpuspipes._index.iterators import steady
+
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 T_co = TypeVar("T_co", covariant=True)
 
-_LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
+LoaderIterator = _BaseDataLoaderIter
+_LIBRARIES = ("corpuspipes", "torch", "torchdata")
 
 
 class Unwrapped(Generic[T_co]):
@@ -30,7 +31,7 @@ class Unwrapped(Generic[T_co]):
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[T_co]:
-        return self._iterate()
+        return steady(self._iterate())
 
 
 def world() -> tuple[int, int]:
@@ -38,6 +39,11 @@ def world() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_world_size(), torch.distributed.get_rank()
     return 1, 0
+
+
+def first_value(key: str, value: str) -> str:
+    """What the first rank to come gave for `key`. The store that ranks meet through has no public getter."""
+    return torch.distributed.distributed_c10d._get_default_store().compare_set(key, "", value).decode()
 
 
 def shard_of(node: stock.ShardingFilter) -> tuple[int, int] | None:
@@ -51,139 +57,77 @@ def without_dataloaders_shard(node: stock.ShardingFilter) -> stock.ShardingFilte
     return stock.ShardingFilter(node.source_datapipe) if left_over else node
 
 
-def unshard(node: stock.ShardingFilter) -> None:
-    """Make it pass every record. The filter has no way to forget its groups."""
-    node.groups.clear()
-    node.apply_sharding(1, 0)
+def reshard(node: Any, shards: int, shard: int) -> None:
+    """Set the shard of any node that has `apply_sharding`. A filter has no way to forget its groups."""
+    if isinstance(node, stock.ShardingFilter):
+        node.groups, node.sharding_group_filter = {}, None
+    takes_group = len(inspect.signature(node.apply_sharding).parameters) > 2
+    node.apply_sharding(shards, shard, *[SHARDING_PRIORITIES.DEFAULT] * takes_group)
 
 
-# A DataLoader keeps its settings in the graph, and tells a pipe nothing of who set them or who is reading.
-# The call stack is the only place to learn that. Where it shows no loader, a pipe behaves as torch's own do.
+def is_enabled(shuffler: object) -> bool:
+    """`set_shuffle` has no getter."""
+    return bool(vars(shuffler).get("_enabled", True))
 
 
-def _frames() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
+def stock_name(node: object) -> str:
+    """The class of torch or torchdata that a stage is, such as "Zipper", or "" for a user's own."""
+    classes = takewhile(lambda kind: kind is not IterDataPipe, type(node).__mro__)
+    found = (kind for kind in classes if kind.__module__.partition(".")[0] in ("torch", "torchdata"))
+    return next((kind.__name__.removesuffix("IterDataPipe") for kind in found), "")
 
 
-def _loader_frames() -> Iterator[FrameType]:
-    return (frame for frame in _frames() if frame.f_globals.get("__name__") in _LOADER_MODULES)
+def innermost_wrapper(loader: DataLoader[Any]) -> Any:
+    """A DataLoader wraps its datapipe, and a framework that remakes the loader wraps it again."""
+    wrapper: Any = loader.dataset
+    while isinstance(wrapper._datapipe, _DataPipeSerializationWrapper):
+        wrapper = wrapper._datapipe
+    return wrapper
 
 
-def calling_loader() -> DataLoader[Any] | None:
-    """The DataLoader that is being made, or is starting an epoch, further up the stack."""
-    values = (frame.f_locals.get(name) for frame in _loader_frames() for name in ("loader", "self"))
-    return next((value for value in values if isinstance(value, DataLoader)), None)
+def dataset_of(reader: Any) -> object:
+    """That of a worker's info or of a DataLoader's iterator."""
+    return getattr(reader, "dataset", getattr(reader, "_dataset", None))
 
 
-def in_dataloader() -> bool:
-    """Whether a DataLoader may be the reader. Another thread may be prefetching for one."""
-    if get_worker_info() is not None or threading.current_thread() is not threading.main_thread():
-        return True
-    return any(_loader_frames())
+def remember_shuffle(loader: DataLoader[Any], shuffle: bool) -> None:
+    """A DataLoader does not keep its `shuffle` argument."""
+    vars(loader)["_corpuspipes_shuffle"] = shuffle
 
 
-def remember_loaders_shuffle(shuffle: bool) -> bool:
-    """Keep the setting on the calling DataLoader, which does not keep it itself. False if there is none."""
-    loader = calling_loader()
-    if loader is not None:
-        vars(loader)["_corpuspipes_shuffle"] = shuffle
-    return loader is not None
-
-
-def loaders_shuffle(loader: DataLoader[Any], latest: bool | None) -> bool | None:
+def remembered_shuffle(loader: DataLoader[Any], latest: bool | None) -> bool | None:
     """Frameworks remake a loader from its wrapped `dataset`, and count on the `latest` setting to stay."""
-    remade = type(getattr(loader.dataset, "_datapipe", None)) is type(loader.dataset)
-    return vars(loader).get("_corpuspipes_shuffle", latest if remade else None)
+    remade = innermost_wrapper(loader) is not loader.dataset
+    shuffle: bool | None = vars(loader).get("_corpuspipes_shuffle", latest if remade else None)
+    return shuffle
 
 
-class ShardsItsSource:
-    """Marks a pipe that asks for the whole length of its source, on behalf of no loader."""
-
-
-class Asker(NamedTuple):
-    """How the DataLoader that wants a length will divide the records."""
-
-    workers: int
-    batch_size: int
-    drop_last: bool
-
-
-def asking_loader() -> Asker | None:
-    """Describe the DataLoader at the end of this chain of `__len__` calls. It only divides by its batch size."""
-    batching: tuple[int, bool] | None = None
-    frames = dropwhile(lambda frame: frame.f_code.co_name != "__len__", _frames())
-    for frame in takewhile(lambda frame: frame.f_code.co_name == "__len__", islice(frames, 1, None)):
-        caller = frame.f_locals.get("self")
-        if isinstance(caller, ShardsItsSource) or not isinstance(caller, IterDataPipe | DataLoader):
-            return None
-        if size := getattr(caller, "batch_size", None):  # A stage that batches, or the DataLoader.
-            batching = batching or (size, getattr(caller, "drop_last", False))
-        elif isinstance(caller, stock.Concater | stock.Multiplexer | DataLoader):
-            batching = batching or (1, False)  # No batches, or batches over several pipes, which one cannot round.
-        if batching and isinstance(caller, DataLoader):
-            return Asker(max(caller.num_workers, 1), *batching)
-    return None
-
-
-def load_torchdata_pipes() -> None:
-    """Register the functional forms of torchdata 0.9, as importing torchtext did. Later versions have none."""
-    if importlib.util.find_spec("torchdata.datapipes") is None:
-        return
-    if not hasattr(stock, "RoutedDecoder"):  # torch 2.16 has dropped it, and torchdata 0.9 imports the name.
-        vars(stock)["RoutedDecoder"] = type("RoutedDecoder", (IterDataPipe,), {})
-        # A spawned worker may unpickle torchdata's names before ours. It unpickles its parent's settings
-        # before either, so a name of ours among those makes it import this package first.
-        vars(multiprocessing.current_process())["_config"]["corpuspipes"] = load_torchdata_pipes
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # It announces its own deprecation.
-        importlib.import_module("torchdata.datapipes.iter")
-        _mend_uneven_workers(importlib.import_module("torchdata.dataloader2.communication"))
-
-
-def _mend_uneven_workers(communication: Any) -> None:
-    """DataLoader2 loses track of whose turn it is, and fails, when one worker ends well before another.
-
-    Any `filter` or token budget causes that. This replaces the loop that collects the workers' items.
-    """
-    messages = communication.messages
-
-    class Collector(IterDataPipe[Any]):  # A datapipe, so that torch wraps this `__iter__` as it did the original.
-        def __iter__(self: Any) -> Iterator[Any]:
-            turns = deque(zip((pipe.protocol for pipe in self.datapipes), self.res_buffers, strict=True))
-            while turns and not self._terminated:
-                for place, (worker, held) in enumerate(turns):
-                    allowed = place == 0 or self._limit is None or self._request_cnt < self._limit
-                    if allowed and not held and not worker.waiting_for_response():
-                        worker.request_next()
-                        self._request_cnt += 1
-                worker, held = turns[0]
-                try:
-                    response = held.popleft() if held else worker.get_response_next(block=True, timeout=0.01)
-                except communication.protocol.EmptyQueue:
-                    continue
-                turns.popleft()
-                if isinstance(response, messages.WorkerExceptionResponse):
-                    response.exc.reraise()
-                if isinstance(response, messages.InvalidStateResponse):
-                    raise communication.iter.InvalidStateResetRequired
-                if isinstance(response, messages.TerminateResponse):
-                    raise communication.iter.TerminateRequired
-                if not isinstance(response, messages.StopIterationResponse):
-                    turns.append((worker, held))
-                    yield response.value
-
-    communication.iter._IterateQueueDataPipes.__iter__ = Collector.__iter__
+def maker_of(name: str) -> str | None:
+    """The package that registered a functional form."""
+    registered = IterDataPipe.functions.get(name)
+    module = getattr(getattr(registered, "__wrapped__", registered), "__module__", None) or ""
+    return None if registered is None else module.partition(".")[0]
 
 
 def bound_form(name: str, ours: Callable[..., T], pipe: object) -> Callable[..., T]:
     """`ours` as a method of `pipe`, unless the program has registered a form of its own under that name."""
-    registered = IterDataPipe.functions.get(name)
-    maker = getattr(getattr(registered, "__wrapped__", registered), "__module__", "") or ""
-    libraries = maker.partition(".")[0] in ("corpuspipes", "torch", "torchdata")
-    function = ours if libraries or registered is None else registered
-    return function if pipe is None else MethodType(function, pipe)
+    if pipe is None:
+        return ours
+    return MethodType(ours if maker_of(name) in (None, *_LIBRARIES) else IterDataPipe.functions[name], pipe)
+
+
+class _Form:
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+        update_wrapper(cast(Any, self), method)
+
+    def __get__(self, pipe: object, owner: object = None) -> Any:
+        return bound_form(self._method.__name__, self._method, pipe)
+
+
+def form(method: F) -> F:
+    """Marks a method that yields to a program's own functional form of its name. It registers nothing with torch."""
+    return cast(F, _Form(method))
 
 
 def has_functional_form(name: str) -> bool:

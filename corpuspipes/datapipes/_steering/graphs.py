@@ -1,0 +1,115 @@
+"""Graphs of torch's datapipes. torch's own walk pickles every node with its data, and revisits shared ones."""
+
+import copy
+import inspect
+import random
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from torch.utils.data import Dataset, IterDataPipe
+
+from corpuspipes._index.graph import inputs_first
+from corpuspipes.datapipes._flows import Flow
+from corpuspipes.datapipes._steering import insides
+
+_CONTAINERS = (list, tuple, dict, deque)
+_LOOKED_AT = 8  # A container whose first items hold no pipe is data.
+
+# The stages of torch and torchdata 0.9 whose records depend on which others they see. Both libraries are closed
+# to new stages. `_ChildDataPipe` is a branch of fork, demux or unzip, and IterableWrapper copies its source.
+_COUNTING = {
+    *("Zipper", "ZipperLongest", "IterKeyZipper", "Multiplexer", "MultiplexerLongest", "SampleMultiplexerDataPipe"),
+    *("Header", "Enumerator", "IndexAdder", "Cycler", "SplitterIterator", "Sampler", "IterableWrapper"),
+    *("_ChildDataPipe", "Grouper", "ParagraphAggregator", "WebDataset"),
+}
+
+
+class Ours:
+    """Marks a pipe of ours, at which a walk ends."""
+
+    _flow: Flow
+
+
+def _found_in(value: object, kind: type, depth: int = 2) -> Iterator[Any]:
+    if isinstance(value, kind):
+        yield value
+    elif depth and isinstance(value, _CONTAINERS):
+        items = value.items() if isinstance(value, dict) else value
+        if any(True for item in islice(items, _LOOKED_AT) for _ in _found_in(item, kind, depth - 1)):
+            yield from (found for item in items for found in _found_in(item, kind, depth - 1))
+
+
+def inputs_of(node: object, kind: type = IterDataPipe) -> list[Any]:
+    values = () if isinstance(node, Ours) else getattr(node, "__dict__", {}).values()
+    return [found for value in values for found in _found_in(value, kind)]
+
+
+def nodes(root: object) -> list[Any]:
+    """Each node once. In a plain chain that is torch's order: from the root to the source."""
+    return inputs_first(root, lambda node: inputs_of(node)[::-1])[::-1]
+
+
+def datasets_in(root: object) -> list[Any]:
+    """Also those in maps and plain datasets."""
+    return inputs_first(root, lambda node: inputs_of(node, Dataset))
+
+
+def holds_ours(root: object) -> bool:
+    return any(isinstance(node, Ours) for node in nodes(root))
+
+
+def has_method(node: object, name: str) -> bool:
+    """How loaders recognise the nodes that they steer."""
+    return not isinstance(node, Ours) and inspect.ismethod(getattr(node, name, None))
+
+
+def is_sharded(root: object) -> bool:
+    """Whether a loader would shard any part of it."""
+    return any(isinstance(node, Ours) or has_method(node, "apply_sharding") for node in nodes(root))
+
+
+def is_steered(root: object) -> bool:
+    return is_sharded(root) or any(has_method(node, "set_seed") for node in nodes(root))
+
+
+def passes_shards_on(node: object) -> bool:
+    """Whether it may be given a shard of its inputs. A user's own class is taken to treat each record alone."""
+    return insides.stock_name(node) not in _COUNTING and not has_method(node, "apply_sharding")
+
+
+def inputs_to_shard(node: object) -> list[Any]:
+    """All parts of a concatenation. Any other stage may have an input that it needs whole, such as a table."""
+    return [pipe for pipe in inputs_of(node) if insides.stock_name(node) == "Concater" or is_sharded(pipe)]
+
+
+def shards_exactly(node: object) -> bool:
+    """Whether its records stay the same when a loader steers the nodes in it."""
+    if isinstance(node, Ours):
+        return True
+    if has_method(node, "apply_sharding"):
+        return not any(map(is_sharded, inputs_of(node)))
+    inputs = inputs_to_shard(node)
+    return passes_shards_on(node) and bool(inputs) and all(map(shards_exactly, inputs))
+
+
+def with_inputs(node: Any, replace: Callable[[Any], Any]) -> Any:
+    """A copy of one node, with `replace(input)` for each input. It has buffers of its own, and shares its data."""
+    is_source = not inputs_of(node)
+
+    def copied(value: Any, depth: int = 2) -> Any:
+        if isinstance(value, IterDataPipe):
+            return replace(value)
+        if isinstance(value, random.Random):
+            return copy.copy(value)
+        if is_source or not depth or type(value) not in _CONTAINERS:
+            return value
+        if isinstance(value, dict):
+            return {copied(key, 0): copied(item, depth - 1) for key, item in value.items()}
+        items = (copied(item, depth - 1) for item in value)
+        return deque(items, value.maxlen) if isinstance(value, deque) else type(value)(items)
+
+    twin = object.__new__(type(node))
+    vars(twin).update({name: copied(value) for name, value in vars(node).items()})
+    return twin

@@ -1,0 +1,32 @@
+"""Everything that importing this package changes in the process, each with its reason."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from torch.utils.data import IterableDataset, IterDataPipe
+
+from corpuspipes.datapipes._steering import graphs, stack
+
+
+def patch_plus(concat: Callable[[Any, Any], Any]) -> None:
+    """torch's + gives a ChainDataset, inside which no loader shards. A graph that holds our pipes gets `concat`."""
+
+    def add(left: IterDataPipe[Any], right: Any) -> Any:
+        if isinstance(right, IterDataPipe) and (graphs.holds_ours(left) or graphs.holds_ours(right)):
+            return concat(left, right)
+        return IterableDataset.__add__(left, right)
+
+    IterDataPipe.__add__ = add  # type: ignore[method-assign,assignment]
+
+
+def pin_maps() -> None:
+    """A DataLoader calls nothing on a map before it starts its workers, which would each list the files."""
+    if (loader := stack.calling_loader()) is not None:
+        for dataset in graphs.datasets_in(loader.dataset):
+            if hasattr(type(dataset), "_pin_once"):
+                dataset._pin_once()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=pin_maps)

@@ -1,0 +1,179 @@
+"""How a flow behaves as a datapipe: its length, its order in an epoch and its shard."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe, get_worker_info
+from torch.utils.data.datapipes.iter import ShardingFilter
+from torch.utils.data.graph_settings import apply_random_seed
+
+from corpuspipes._index.dealing import evened
+from corpuspipes._index.graph import inputs_first
+from corpuspipes.datapipes._flows import Flow, Reseeded, Share, Shuffled, Sought
+from corpuspipes.datapipes._steering import graphs, insides, ranks, stack
+from corpuspipes.datapipes._steering.control import EpochShuffler, Upstream, Wishes
+from corpuspipes.datapipes._steering.foreign import made_exact
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _Origins:
+    """The pipes that a chain began with. Only they show in its graph, since torch walks a shared node many times."""
+
+    def __init__(self, *parents: "_Origins | Steered[Any]") -> None:
+        self.parents = parents
+
+    def stages(self) -> list["Steered[Any]"]:
+        found: list[Any] = inputs_first(self, lambda node: node.parents if isinstance(node, _Origins) else ())
+        stages = list({id(pipe._flow): pipe._as_stage() for pipe in found if isinstance(pipe, Steered)}.values())
+        self.parents = tuple(stages)
+        return stages
+
+
+class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
+    def __init__(self, flow: Flow, *stages: IterDataPipe[Any]) -> None:
+        earlier = [stage for stage in stages if isinstance(stage, Steered)]
+        self._flow = flow
+        # What the user set carries over to later pipes. What a loader set does not.
+        self._seed: int | None = next((pipe._seed for pipe in earlier if pipe._seed is not None), None)
+        self._origins: _Origins | None = _Origins(*(pipe._origins or pipe for pipe in earlier)) if earlier else None
+        self._node: Any = None if earlier else ShardingFilter(EpochShuffler(Upstream(stages), None, _prepare))
+
+    def _as_stage(self) -> Self:
+        """A copy without controls, so that a loader of a later pipe finds one set and leaves this pipe as it is."""
+        if isinstance(self._node, Upstream):
+            return self
+        stage = object.__new__(type(self))
+        vars(stage).update(vars(self), _node=self._controls()[1].datapipe)
+        return stage
+
+    def _controls(self) -> tuple[ShardingFilter, EpochShuffler]:
+        if not isinstance(self._node, ShardingFilter):  # Made late, because most pipes are only a step to another.
+            upstream = Upstream(self._origins.stages()) if self._origins else self._node
+            self._node = ShardingFilter(EpochShuffler(upstream, self._seed, _prepare))
+        node: Any = self._node
+        return node, node.source_datapipe
+
+    def _settings(self) -> tuple[Wishes, tuple[int, int] | None]:
+        """What the caller is to get: the shuffle and seed, and the shard if one was set."""
+        node, shuffler = self._controls()
+        if (wishes := shuffler.dataloaders_wishes()) is not None:
+            if wishes.shuffle is None:
+                wishes.shuffle = shuffler.own.shuffle
+            return wishes, insides.shard_of(node)
+        left_over = shuffler.has_served_dataloader()
+        return shuffler.own, insides.shard_of(insides.without_dataloaders_shard(node) if left_over else node)
+
+    def _iterate(self) -> Iterator[T_co]:
+        # The settings are read now, because another loader may change them. The work waits for the first record.
+        (wishes, applied), worker = self._settings(), get_worker_info()
+        if not applied and worker and worker.num_workers > 1:
+            warnings.warn(
+                "Each worker is reading every record, because the loader cannot see this pipe. Hand the loader "
+                "a datapipe, and not a dataset that wraps one.",
+                stacklevel=3,
+            )
+        shards, shard = applied if applied and not _fills_a_map() else (1, 0)
+        is_random = wishes.shuffle or any(flow.is_random() for flow in self._flow.every_flow())
+        return self._flow.read(
+            Share.of(wishes.next_seed(shards > 1) if is_random else 0, wishes.shuffle, shards, shard)
+        )
+
+    def __len__(self) -> int:
+        asker, (world_size, rank) = stack.asking_loader(), insides.world()
+        if asker is None:
+            return sum(self._flow.counts([Share.of(0, None, *self._settings()[1] or (1, 0))]))
+        shards, loader = world_size * asker.workers, stack.calling_loader()
+        if shards > 1 and loader is not None and not graphs.shards_exactly(loader.dataset):
+            raise TypeError("The number of batches is not known after these stages. Use their functional forms.")
+        counts = self._flow.counts([Share.of(0, None, shards, shard) for shard in range(rank, shards, world_size)])
+        if len(counts) == 1:
+            return counts[0]
+        # The loader only divides by its batch size, and each worker ends with a short batch of its own.
+        return sum(evened(count, asker.batch_size, "drop" if asker.drop_last else "pad") for count in counts)
+
+    def __next__(self) -> NoReturn:
+        raise TypeError("A pipe is not an iterator. Call iter first, as in next(iter(dataset)).")
+
+    def __getstate__(self) -> Any:
+        if self._node is None:
+            self._controls()
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        if IterDataPipe.getstate_hook is not None:  # torch is only walking the graph.
+            return state
+        # Pickled from the sources up, because pickle would follow a long chain by recursion.
+        flows = self._flow.every_flow()
+        plans = [plan for flow in flows if isinstance(flow, Sought) for plan in flow.plan.every_plan()]
+        return {"_parts": [*plans, *flows], **state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("_parts", None)
+        # DataLoader2 works on a pickled copy, which must not carry an earlier DataLoader's shard.
+        if isinstance(self._node, ShardingFilter) and self._controls()[1].has_served_dataloader():
+            self._node = insides.without_dataloaders_shard(self._node)
+
+    # Scripts call the next three on torchtext's pipes. They are properties because loaders take any node that has
+    # such a method for a control of its own.
+
+    @property
+    def set_shuffle(self) -> Callable[..., Self]:
+        """`set_shuffle(shuffle=True)` switches shuffling each epoch on or off, and returns this pipe."""
+
+        def set_shuffle(shuffle: bool = True) -> Any:
+            self._switch_shuffle(bool(shuffle))
+            shuffler = self._controls()[1]
+            shuffler.own.shuffle = shuffler.latest.shuffle = None
+            return self
+
+        return set_shuffle
+
+    def _switch_shuffle(self, shuffle: bool) -> None:
+        flow = self._flow.inputs[0] if isinstance(self._flow, Reseeded) else self._flow
+        self._flow = flow if shuffle and isinstance(flow, Shuffled) else Reseeded(flow, shuffle)
+
+    @property
+    def set_seed(self) -> Callable[[int], Self]:
+        """`set_seed(seed)` seeds the passes that no loader seeds, and returns this pipe."""
+
+        def set_seed(seed: int) -> Any:
+            self._seed = seed
+            self._controls()[1].set_seed(seed)
+            return self
+
+        return set_seed
+
+    @property
+    def apply_sharding(self) -> Callable[..., None]:
+        """`apply_sharding(shards, shard)` limits this pipe to one shard, until a loader sets another."""
+        return lambda *args, **kwargs: self._controls()[0].apply_sharding(*args, **kwargs)
+
+
+def _fills_a_map() -> bool:
+    """A DataLoader also shards the pipes above a MapDataPipe, though its sampler deals out the map's keys."""
+    reader = get_worker_info() or stack.calling_iterator()
+    return isinstance(insides.dataset_of(reader), MapDataPipe)
+
+
+def flows_in(dataset: object) -> list[Flow]:
+    return [flow for node in graphs.nodes(dataset) if isinstance(node, Steered) for flow in node._flow.every_flow()]
+
+
+def _prepare(loader: DataLoader[Any], iterator: Any, seed: int) -> None:
+    """Before a DataLoader deals anything out: make its graph exact, and give all its readers one corpus."""
+    if "_corpuspipes_prepared" in vars(iterator):
+        return
+    vars(iterator)["_corpuspipes_prepared"] = True
+    wrapper, several_ranks = insides.innermost_wrapper(loader), insides.world()[0] > 1
+    divides = several_ranks or loader.num_workers > 1 or insides.remembered_shuffle(loader, None)
+    if divides and not graphs.shards_exactly(wrapper):
+        wrapper._datapipe = made_exact(wrapper._datapipe, Steered)
+        apply_random_seed(wrapper, torch.Generator().manual_seed(seed))
+    flows = flows_in(wrapper)
+    if several_ranks:
+        ranks.agree(seed, [flow.outline() for flow in flows])
+    if loader.num_workers > 1:
+        for flow in flows:
+            flow.pin()
