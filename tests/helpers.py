@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tarfile
+import tempfile
 import traceback
 import zipfile
 from pathlib import Path
@@ -92,6 +93,26 @@ class Child:
             self.process.kill()
         assert succeeded, value
         return value
+
+
+def on_ranks(count, function):
+    """What `function()` returns on each of `count` forked gloo ranks."""
+    import torch.distributed as dist
+
+    def rank(number, folder):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        dist.init_process_group("gloo", f"file://{folder}/store", world_size=count, rank=number)
+        result = function()
+        dist.barrier()
+        return result
+
+    with tempfile.TemporaryDirectory() as folder:
+        children = [Child(rank, number, folder) for number in range(count)]
+        try:
+            return [child.result() for child in children]
+        finally:
+            for child in children:
+                child.process.kill()
 
 
 def added_memory(function):
