@@ -32,6 +32,7 @@ def test_the_examples_in_docstrings(birds_model, mirror):
     mirror.files[".data/birds.zip"] = FILES["birds.zip"]
     Path("birds.vec").write_text("kite 0.5 -1\nowl 2.5 0\n")
     names = [found.name for found in pkgutil.iter_modules(compat.__path__, "corpuspipes.compat.")]
+    names.remove("corpuspipes.compat._torchdata")  # It registers forms, so its examples run in a process of their own.
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 40

@@ -1,8 +1,10 @@
 """Makes `import torchtext...` give this package."""
 
 import importlib
+import importlib.util
 import sys
 from collections.abc import Sequence
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -73,8 +75,37 @@ class _Refuser:
             raise ModuleNotFoundError(_left_out.explanation(name))
 
 
+class _Datapipes(Loader):
+    """Makes `torchdata.datapipes` when it is first imported, since that takes functional names from the program."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not f"{name}.".startswith("torchdata.datapipes."):
+            return None
+        if name not in _ours("_torchdata").CONTENTS:
+            raise ModuleNotFoundError(_left_out.only_in_torchdata_09(name))
+        return ModuleSpec(name, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        def missing(name: str) -> Any:
+            raise AttributeError(_left_out.only_in_torchdata_09(f"{module.__name__}.{name}"))
+
+        names = _ours("_torchdata").CONTENTS[module.__name__]
+        vars(module).update(names, __all__=list(names), __getattr__=missing)
+        for part in ("iter", "map"):
+            importlib.import_module(f"torchdata.datapipes.{part}")
+
+
+def _datapipes_on_first_use(name: str) -> ModuleType:
+    """On 0.9, `import torchdata` was enough."""
+    if name != "datapipes":
+        raise AttributeError(f"module 'torchdata' has no attribute {name!r}")
+    return importlib.import_module("torchdata.datapipes")
+
+
 def install() -> None:
     """Make torchtext 0.18's modules import as ours in this process, all but its models.
+
+    With torchdata 0.10 or later, `torchdata.datapipes.iter` and `.map` then import too.
 
     Example:
         >>> install()
@@ -100,6 +131,9 @@ def install() -> None:
         vars(function).update(splits=_left_out.Splits(function.splits), iters=_left_out.iters)
     sys.modules.update(modules)
     sys.meta_path.insert(0, _Refuser)
+    if importlib.util.find_spec("torchdata.datapipes") is None:
+        sys.meta_path.insert(0, _Datapipes())
+        vars(sys.modules["torchdata"]).setdefault("__getattr__", _datapipes_on_first_use)
     # Scripts keep a vocabulary with `torch.save`, and `torch.load` now opens only the classes that it is told of.
     saved = [(_vocab.Vocab, "torchtext.vocab.vocab.Vocab"), (_vocab.SavedVocab, "torchtext._torchtext.Vocab")]
     torch.serialization.add_safe_globals([_vocab.Vocab, *saved])

@@ -33,6 +33,10 @@ def explanation(name: str) -> str:
     return f"{name} {_BY_NAME.get(name.rpartition('.')[2], otherwise)}"
 
 
+def only_in_torchdata_09(name: str) -> str:
+    return f'{name} has no stand-in. To use torchdata 0.9 itself: pip install "corpuspipes[dataloader2]"'
+
+
 class Splits(tuple[str, ...]):
     """The names of a dataset's splits. In the old API, `splits` was the method that made the dataset."""
 
