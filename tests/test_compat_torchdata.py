@@ -56,7 +56,7 @@ def test_the_classes_and_their_forms(numbers):
             name, form = names.split(".")
             for pipe in (getattr(dp.iter, name)(source, **options), getattr(source, form)(**options)):
                 assert isinstance(pipe, dp.iter.IterDataPipe)
-                assert list(pickle.loads(pickle.dumps(pipe))) == expected, names
+                assert list(iter(pickle.loads(pickle.dumps(pipe)))) == expected, names
         assert list(dp.iter.Header(source_datapipe=source, limit=1)) == [0]
         assert list(dp.iter.Rows2Columnar(source.map(twice).batch(2), ["a", "b"]))[1] == {"a": [2], "b": [2]}
         squares = dp.map.IterToMapConverter(source, lambda n: (str(n), n * n))

@@ -48,6 +48,9 @@ def test_files_that_are_there_stay_unless_overwritten(utils):
     for overwrite, first in ((False, mine), (True, "new")):
         names = utils.extract_archive(Path("a.zip"), overwrite=overwrite)
         assert [Path(name).read_text() for name in names] == [first, "1", "2"]
+    os.utime(".", (0, 0))
+    assert utils.extract_archive("a.zip") == names
+    assert os.stat(".").st_mtime == 0  # Nothing was written, so the folder may be read-only.
 
 
 @pytest.mark.parametrize("pack", [("a.zip", zip_of), ("a.tgz", tar_of)], ids=["zip", "tar"])
@@ -57,7 +60,7 @@ def test_a_member_cannot_leave_the_folder(utils, tmp_path, pack):
         Path(name).write_bytes(packed({"good.txt": "1", member: "2"}))
         with pytest.raises(cp.ArchiveError, match="leave the folder"):
             utils.extract_archive(name, "to")
-        assert (os.listdir("to"), Path("out.txt").exists()) == ([], False)
+        assert (files_in("to"), Path("out.txt").exists()) == ([], False)
 
 
 def test_links_are_not_made(utils, tmp_path):

@@ -3,14 +3,14 @@
 import hashlib
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from corpuspipes._errors import ArchiveError, CorruptDownload, DownloadError
 from corpuspipes._storage.archives import MAX_EXPANSION, Decompress, holds_members, members, reporting_damage, suffix
-from corpuspipes._storage.atomic import beside, locked, publish, writing
+from corpuspipes._storage.atomic import beside, locked, publish
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.files import default_root
 from corpuspipes._storage.sources import name_in
@@ -92,35 +92,39 @@ def extract_archive(
     if single and suffix(archive.name) not in COMPRESSIONS:  # The exception type is torchtext's.
         raise NotImplementedError(f"{archive} does not end in .zip, .tar or one of {', '.join(COMPRESSIONS)}")
     folder = os.path.dirname(from_path) if single or to_path is None else to_path
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".unpacking", archive.name[:80], Path(folder)) as scratch:
-        if single:
-            with writing(Path(scratch, archive.stem)) as output:
+    # It is made only for a file that is wanted, so a folder that is complete may be read-only.
+    scratch = Path(folder, f".unpacking-{uuid.uuid4().hex}")
+
+    def is_wanted(name: str) -> bool:
+        return overwrite or not Path(folder, name).exists()
+
+    def create(name: str) -> BinaryIO:
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        return open(scratch / name, "wb")
+
+    names = [archive.stem] if single else []
+    try:
+        if single and is_wanted(archive.stem):
+            with create(archive.stem) as output:
                 Decompress(max_expansion)([archive], output)
-            names = [archive.stem]
-        else:
-            names = _unpack(archive, Path(scratch), max_expansion)
-        for name in dict.fromkeys(names):
-            if overwrite or not Path(folder, name).exists():
-                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                publish(Path(scratch, name), Path(folder, name))
+        with reporting_damage(archive):
+            for parts, stream in () if single else members(archive, None, max_expansion):
+                names.append(_inside(archive, Path(*parts)))
+                if is_wanted(names[-1]):
+                    with create(names[-1]) as output:
+                        shutil.copyfileobj(stream, output)
+        for name in filter(is_wanted, dict.fromkeys(names)):
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            publish(scratch / name, Path(folder, name))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     return [os.path.join(folder, name) for name in names]
 
 
-def _unpack(archive: Path, folder: Path, max_expansion: int) -> list[str]:
-    names = []
-    with reporting_damage(archive):
-        for parts, stream in members(archive, None, max_expansion):
-            name = Path(*parts)
-            if name.anchor or ".." in name.parts or not name.parts:
-                raise ArchiveError(
-                    f"{archive} has the member {name}, which would leave the folder. Nothing is unpacked."
-                )
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with open(folder / name, "wb") as output:
-                shutil.copyfileobj(stream, output)
-            names.append(str(name))
-    return names
+def _inside(archive: Path, name: Path) -> str:
+    if name.anchor or ".." in name.parts or not name.parts:
+        raise ArchiveError(f"{archive} has the member {name}, which would leave the folder. Nothing is unpacked.")
+    return str(name)
 
 
 def get_asset_local_path(asset_path: PathLike, overwrite: bool = False) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from torch import nn
 
@@ -50,10 +50,9 @@ class Vocab(nn.Module):
             self.append_token(token)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        saved = state.pop("vocab", None)
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if saved:  # By torchtext.
-            self._fill(saved)
+        if isinstance(state.get("vocab"), SavedVocab):
+            self._fill(vars(self).pop("vocab"))
 
     def __prepare_scriptable__(self) -> ScriptedVocab:
         return ScriptedVocab(self.get_itos(), self._default)
@@ -61,12 +60,9 @@ class Vocab(nn.Module):
     def __getattr__(self, name: str) -> Any:
         if name in ("stoi", "itos", "freqs", "vectors", "load_vectors"):
             raise AttributeError(f"Vocab.{name} {_left_out.OLD_API} Here there are get_stoi() and get_itos().")
+        if name == "vocab":  # torchtext wraps a compiled object with the same methods, and scripts reach into it.
+            return self._modules.get(name, self)
         return super().__getattr__(name)
-
-    @property
-    def vocab(self) -> Self:
-        """torchtext wraps a compiled object of the same methods, and scripts reach into it."""
-        return self
 
     @property
     def itos_(self) -> list[str]:
