@@ -37,7 +37,7 @@ def test_public_names_are_listed_and_documented(name):
 
 
 def test_only_one_module_imports_torchs_insides():
-    documented = r"torch(\.distributed|\.utils\.data(\.datapipes\.iter|\.graph|\.graph_settings)?)?"
+    documented = r"torch(\.distributed|\.utils\.data(\.datapipes\.(iter|map)|\.graph|\.graph_settings)?)?"
     for path in (ROOT / "corpuspipes").rglob("*.py"):
         for module in re.findall(r"^\s*(?:from|import) (torch[\w.]*)", path.read_text(), re.MULTILINE):
             assert path.name == "insides.py" or re.fullmatch(documented, module), (path, module)
