@@ -16,8 +16,8 @@ _pread: Callable[[int, int, int], bytes] | None = getattr(os, "pread", None)
 
 
 class _Descriptor:
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, number: int, mtime_ns: int) -> None:
+        self.number, self.mtime_ns = number, mtime_ns
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         close(self.number)
@@ -27,8 +27,7 @@ class LocalBytes(ByteSource):
     """Never moves a file offset, so threads and forked workers can share it."""
 
     def __init__(self, file: OnDisk) -> None:
-        self.path, self._file = file.path, file
-        self._size, self._mtime_ns = file.stamp.size, file.stamp.mtime_ns
+        self.path, self._file, self._size = file.path, file, file.stamp.size
 
     @property
     def version(self) -> dict[str, object]:
@@ -55,9 +54,14 @@ class LocalBytes(ByteSource):
         self._check(descriptor)
         return pieces
 
+    def mapped(self) -> mmap.mmap:
+        """The whole file, checked now and not at each access."""
+        self._check(self._descriptor)
+        return self._map
+
     @pooled
     def _descriptor(self) -> _Descriptor:
-        return _Descriptor(os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
+        return _Descriptor(*self._file.open())
 
     @pooled
     def _map(self) -> mmap.mmap:
@@ -67,5 +71,5 @@ class LocalBytes(ByteSource):
 
     def _check(self, descriptor: _Descriptor) -> None:
         status = os.fstat(descriptor.number)
-        if status.st_mtime_ns != self._mtime_ns or status.st_size != self._size:
+        if status.st_mtime_ns != descriptor.mtime_ns or status.st_size != self._size:
             raise FileChanged(f"{self.path} changed after it was opened. Make the pipe anew to read it as it is now.")

@@ -1,12 +1,20 @@
 """What a new kind of file must provide."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
-from corpuspipes._index.base import Index
+import numpy as np
+
+from corpuspipes._index.base import Array, Index
+from corpuspipes._index.iterators import joined
 from corpuspipes._storage.files import File
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+
+BLOCK_BYTES = 1 << 20
+_BLOCK_RECORDS = 1024
 
 
 class Leaf(Index[T_co]):
@@ -16,9 +24,44 @@ class Leaf(Index[T_co]):
     def is_indexed(self) -> bool:
         """Whether `len` is known already."""
 
+    @property
+    def is_dear(self) -> bool:
+        """Whether one random read is dear: the file is remote, compressed or Parquet. No cache changes this."""
+        return False
+
+    def block_starts(self) -> Array:
+        """The first record of each run that is best read at once. It depends on the file's content alone."""
+        return np.arange(0, len(self), _BLOCK_RECORDS, dtype=np.int64)
+
+    def start(self, halfway: Callable[[], object]) -> Iterator[T_co]:
+        """Every record. A remote file begins to arrive now, and may call `halfway`, often, once half is taken."""
+        return iter(self)
+
 
 class Reader(Protocol[T_co]):
     """A kind of file, with the options for reading it. It pickles."""
 
     def open(self, file: File) -> Leaf[T_co]:
         """Touches nothing: the leaf fetches its file at the first read."""
+
+
+def even_blocks(count: int, size: int) -> Array:
+    """`block_starts` for `count` records in `size` bytes."""
+    blocks = max(round(size / BLOCK_BYTES), 1)
+    return np.arange(0, count, max(-(-count // blocks), 1), dtype=np.int64)
+
+
+def in_turn(leaves: Iterable[Leaf[T]]) -> Iterator[T]:
+    """The records of each leaf in order. The next file is started when the one before it says `halfway`."""
+    waiting, started = iter(leaves), list[Iterator[T]]()
+
+    def start_next() -> bool:
+        if not started and (leaf := next(waiting, None)) is not None:
+            started.append(leaf.start(start_next))
+        return bool(started)
+
+    def pieces() -> Iterator[Iterator[T]]:
+        while start_next():
+            yield started.pop()
+
+    return joined(pieces())

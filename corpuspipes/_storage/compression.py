@@ -12,9 +12,9 @@ from typing import IO, Any
 from isal import igzip, isal_zlib
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 ERRORS: tuple[Any, ...] = (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zlib.error, zstd.ZstdError)
 

@@ -4,19 +4,20 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO, Protocol, Self
+from typing import BinaryIO, ClassVar, Protocol, Self
 
 from corpuspipes._errors import ArchiveError, CacheError, CorpusError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._storage.atomic import beside, locked, writing
 from corpuspipes._storage.receipts import Receipt, Stamp, valid_receipt
-from corpuspipes._storage.recognition import Sighting
+from corpuspipes._storage.recognition import Mark, Sighting, mark_of
 
 OWN_FOLDER = "corpuspipes"
+_CHUNK = 1 << 18
 _ATTEMPTS = 50  # At fetching a file that other processes evict before it can be opened.
 
 
@@ -64,6 +65,16 @@ class OnDisk:
                 raise FileChanged(f"What {self.path} is made from changed after it was opened. Make the pipe anew.")
         raise _evicted(self.path)
 
+    def chunks(self) -> Iterator[bytes]:
+        descriptor, mtime_ns = self.open()
+        with open(descriptor, "rb", buffering=0) as file:
+            for offset in range(0, self.stamp.size, _CHUNK):
+                file.seek(offset)  # A forked child may have moved it.
+                chunk, status = file.read(_CHUNK), os.fstat(descriptor)
+                if (status.st_size, status.st_mtime_ns) != (self.stamp.size, mtime_ns):
+                    raise FileChanged(f"{self.path} changed after it was opened. Make the pipe anew.")
+                yield chunk
+
 
 def _evicted(path: Path) -> CacheError:
     return CacheError(f"{path} is deleted each time that it is made. Raise cache_limit=, or stop what deletes it.")
@@ -74,6 +85,9 @@ class File(ABC):
     name: str
     folder: Path  # Where it is cached, together with whatever is made from it.
     cache_limit: int | None = field(default=None, kw_only=True)  # The bytes that we may keep in `folder`.
+    keep: str | None = field(default=None, kw_only=True)  # How a copy is cached: "plain", "compressed" or by size.
+    one_of: int = field(default=1, kw_only=True)  # How many files its corpus has.
+    is_remote: ClassVar[bool] = False
 
     @abstractmethod
     def key(self) -> object:
@@ -83,6 +97,18 @@ class File(ABC):
     def fetch(self) -> OnDisk:
         """Return the whole file, making it first if need be."""
 
+    def chunks(self) -> Iterator[bytes]:
+        """The bytes in order, in pieces that are not empty. It makes no copy where the file can do without."""
+        return self.fetch().chunks()
+
+    def origin(self) -> str:
+        """What `fetch().origin` would be."""
+        return self.fetch().origin
+
+    def stored_size(self) -> int:
+        """Its size as it is published, which is before any decompression."""
+        return self.fetch().stamp.size
+
     def pinned(self) -> Self:
         """This file as it is now, which raises `FileChanged` if it is fetched after a change. It fetches nothing."""
         return self
@@ -90,6 +116,10 @@ class File(ABC):
     def version(self) -> object:
         """What `pinned` fixed."""
         return None
+
+    def mark(self) -> object:
+        """For a pinned file, a value that no other bytes at its place would have, or None if it has none."""
+        return self.version()
 
     def vouches_for(self, origin: str) -> bool:
         """Whether something made from the bytes of `origin` is still current."""
@@ -125,26 +155,38 @@ def _place(folder: Path, name: str, *key: object) -> Path:
 class UserFile(File):
     """A file that is read where it lies."""
 
-    path: Path
-    size_and_time: tuple[int, int] | None = None
+    location: str | Path  # A listing gives strings, which are far smaller and quicker to make.
+    pinned_at: Mark | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.location)
 
     def key(self) -> object:
-        return str(self.path)
+        return str(self.location)
 
     def pinned(self) -> Self:
-        status = self.path.stat()
-        return replace(self, size_and_time=(status.st_size, status.st_mtime_ns))
+        return replace(self, pinned_at=mark_of(os.stat(self.location)))
 
     def version(self) -> object:
-        return self.size_and_time
+        return self.pinned_at and self.pinned_at[:2]  # A new link or mode moves the ctime, and must not stop a run.
+
+    def mark(self) -> object:
+        return self.pinned_at
+
+    def stored_size(self) -> int:
+        return self.path.stat().st_size
+
+    def label(self) -> str:
+        return str(self.location)
 
     def fetch(self) -> OnDisk:
         if self.path.exists() and not self.path.is_file():
             raise CorpusError(f"{self.path} is not a regular file. Name files, or a glob such as 'folder/*.txt'.")
         sighting = self.sighting()
         stamp = sighting.stamp
-        if self.size_and_time not in (None, (stamp.size, stamp.mtime_ns)):
-            raise FileChanged(f"{self.path} changed after a loader had started on it. Make the pipe anew.")
+        if self.version() not in (None, (stamp.size, stamp.mtime_ns)):
+            raise FileChanged(f"{self.path} changed after the pipe had started on it. Make the pipe anew.")
         return OnDisk(self.path, stamp, sighting)
 
     def sighting(self) -> Sighting:
@@ -152,7 +194,7 @@ class UserFile(File):
 
     def home(self) -> Self:
         home = self.sighting().home() if self.path.is_file() else self.path
-        return self if home == self.path else replace(self, name=home.name, path=home)
+        return self if home == self.path else replace(self, name=home.name, location=home)
 
     def _note_on(self, path: Path) -> Path:
         return beside(_place(self.folder, path.name, str(path)), ".known")
@@ -189,6 +231,10 @@ class Derived(File):
 
     def version(self) -> object:
         return [file.version() for file in self.inputs]
+
+    def mark(self) -> object:
+        marks = [file.mark() for file in self.inputs]
+        return None if None in marks else marks
 
     def home(self) -> Self:
         inputs = tuple(file.home() for file in self.inputs)
@@ -242,13 +288,16 @@ class Derived(File):
         raise _evicted(inputs[0].path)
 
     def _write(self, path: Path, inputs: Sequence[OnDisk]) -> Receipt:
-        """The receipt comes from our own temporary file and before its rename, so no file of ours is without one."""
         with writing(path) as output:
             self.step([file.path for file in inputs], output)
-            output.close()
             for file in inputs:
                 if isinstance(file.source, Sighting):
                     file.source.remember()
-            receipt = Receipt.issue(Path(output.name), json.dumps([file.origin for file in inputs]))
-            receipt.save(beside(path, ".json"))
+            return self._seal(path, output, json.dumps([file.origin for file in inputs]))
+
+    def _seal(self, path: Path, output: BinaryIO, origin: str) -> Receipt:
+        """The receipt comes from our own temporary file and before its rename, so no file of ours is without one."""
+        output.close()
+        receipt = Receipt.issue(Path(output.name), origin)
+        receipt.save(beside(path, ".json"))
         return receipt

@@ -1,4 +1,4 @@
-"""Which local files a glob means."""
+"""Which local files a glob means, and which names braces stand for."""
 
 import glob
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 
-def matches(pattern: str, start: Path) -> list[Path]:
+def matches(pattern: str, start: Path) -> list[str]:
     """The files that match, in no order. One that is reached through several linked folders is given once."""
     whole = PurePath(pattern)
     parts = whole.parts[1:] if whole.anchor else whole.parts
@@ -17,11 +17,29 @@ def matches(pattern: str, start: Path) -> list[Path]:
     by_folder: dict[str, list[str]] = {}
     for path in found:
         if not os.path.isdir(path):
-            by_folder.setdefault(os.path.dirname(path), []).append(os.path.basename(path))
+            folder, _, name = path.rpartition(os.sep)
+            by_folder.setdefault(folder + os.sep, []).append(name)
     ways: dict[str, str] = {}
     for folder in sorted(by_folder, key=lambda folder: (_links_in(Path(folder)), Path(folder).parts)):
         ways.setdefault(os.path.realpath(folder), folder)
-    return [Path(folder, name) for folder in ways.values() for name in dict.fromkeys(by_folder[folder])]
+    starts = {folder: os.path.join(Path(folder), "") for folder in ways.values()}  # Strings: a Path each is slow.
+    return [start + name for folder, start in starts.items() for name in dict.fromkeys(by_folder[folder])]
+
+
+def expanded(pattern: str) -> list[str]:
+    """What a shell makes of `{000..127}` and `{train,test}`."""
+    match = re.search(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}", pattern)
+    if not match:
+        return [pattern]
+    first, last, listed = match.groups()
+    if listed:
+        choices = listed.split(",")
+    else:
+        padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
+        width, step = max(len(first), len(last)) * padded, 1 if int(first) <= int(last) else -1
+        choices = [str(number).zfill(width) for number in range(int(first), int(last) + step, step)]
+    before, after = pattern[: match.start()], pattern[match.end() :]
+    return list(dict.fromkeys(name for choice in choices for name in expanded(before + choice + after)))
 
 
 def natural(name: str) -> tuple[list[str | int], str]:
@@ -33,7 +51,8 @@ def _children(folders: list[str], part: str) -> list[str]:
     """Brackets and question marks stand for themselves where some name has them, as `run[3]` beside `run3` does."""
     as_written = "*".join(map(glob.escape, part.split("*")))
     for pattern in dict.fromkeys((as_written, part)):
-        if found := [os.path.join(folder, name) for folder in folders for name in glob.glob(pattern, root_dir=folder)]:
+        starts = (os.path.join(folder, "") for folder in folders)
+        if found := [start + name for start in starts for name in glob.glob(pattern, root_dir=start)]:
             break
     return found
 

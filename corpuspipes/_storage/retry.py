@@ -1,5 +1,6 @@
 """Which HTTP replies are asked for again, and after how long."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -26,6 +27,15 @@ def retrying_session(retries: int) -> requests.Session:
     return session
 
 
+def offline() -> bool:
+    return os.environ.get("CORPUSPIPES_OFFLINE", "").lower() not in ("", "0", "false", "no")
+
+
+def wait_asked(headers: Mapping[str, str]) -> float:
+    """The seconds that a reply asks us to wait, or 0."""
+    return max(min(_retry_after(headers) or _until_quota_returns(headers), _MAX_WAIT_SECONDS), 0)
+
+
 def back_off(failures: int) -> None:
     """Wait after so many failures in a row."""
     time.sleep(min(_BACKOFF_SECONDS * (2**failures - 1), _MAX_WAIT_SECONDS))
@@ -40,8 +50,7 @@ def http_date(text: str | None) -> int | None:
 
 class _Retry(urllib3.Retry):
     def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
-        seconds = _retry_after(response.headers) or _until_quota_returns(response.headers)
-        return min(seconds, _MAX_WAIT_SECONDS) if seconds > 0 else None
+        return wait_asked(response.headers) or None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

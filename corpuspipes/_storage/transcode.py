@@ -1,13 +1,13 @@
-"""Rewrites text as UTF-8 with LF, once, so that the formats know only that."""
+"""Rewrites text as UTF-8 with LF, so that the formats know only that."""
 
 import codecs
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
+from itertools import chain
 
 from corpuspipes._errors import ParseError
+from corpuspipes._storage.files import File
 
 
 @dataclass(frozen=True)
@@ -18,20 +18,18 @@ class Transcode:
     def key(self) -> object:
         return ("transcode", self.encoding, self.cr_ends_lines)
 
-    def __call__(self, inputs: Sequence[Path], output: BinaryIO) -> None:
-        (path,) = inputs
+    def filter(self, source: File) -> Iterator[bytes]:
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), self.cr_ends_lines)
         line = 1
-        with open(path, "rb") as file:
-            try:
-                while block := file.read(1 << 20):
-                    text = decoder.decode(block)
+        try:
+            for chunk in chain(source.chunks(), [b""]):
+                if text := decoder.decode(chunk, final=not chunk):
                     line += text.count("\n")
-                    output.write(text.encode())
-                output.write(decoder.decode(b"", final=True).encode())
-            except UnicodeError as error:
-                if isinstance(error, UnicodeDecodeError):
-                    line += error.object[: error.start].decode(self.encoding, "replace").count("\n")
-                raise ParseError(
-                    f"{path}, line {line}: not {self.encoding} text ({error}). Set encoding= to the file's encoding."
-                ) from error
+                    yield text.encode()
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object[: error.start].decode(self.encoding, "replace").count("\n")
+            raise ParseError(
+                f"{source.label()}, line {line}: not {self.encoding} text ({error}). "
+                "Set encoding= to the file's encoding."
+            ) from error

@@ -1,59 +1,140 @@
-"""Users' own files, named by paths and globs."""
+"""Users' own files, named by paths, URLs, globs and braces."""
 
 import os
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import unquote
 
 from corpuspipes._storage import globs
-from corpuspipes._storage.files import OWN_FOLDER, File, absolute
+from corpuspipes._storage.files import OWN_FOLDER, File, UserFile, absolute
+from corpuspipes._storage.fsspec_store import FsspecFile
+from corpuspipes._storage.http_store import HttpFile, check_options
+from corpuspipes._storage.remote import RemoteFile
+from corpuspipes._storage.stores import Remote, is_url, shown
 from corpuspipes.datapipes._file_stage import FileStage
-from corpuspipes.datapipes._paths import PathLike, default_folder, user_file
+from corpuspipes.datapipes._paths import PathLike, default_folder, files_of
+
+Keep = Literal["plain", "compressed"] | None
 
 
 def files(
-    paths: PathLike | Iterable[PathLike], *, index_dir: PathLike | None = None, natural_sort: bool = False
+    paths: PathLike | Iterable[PathLike],
+    *,
+    index_dir: PathLike | None = None,
+    natural_sort: bool = False,
+    keep: Keep = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> FileStage:
-    """Your own files, ready for `read_lines`, `read_csv`, `read_jsonl` or `read_conll`.
+    """Your own files, local or remote, ready for a reader such as `read_lines` or `read_jsonl`.
 
     Args:
-        paths: A path, a glob, or a list of them. A glob's matches are sorted.
+        paths: A path, a URL, or a list of them. Each may hold braces, as in `{000..127}`, and outside HTTP may be
+            a glob, whose matches are sorted.
         index_dir: Where checkpoints and unpacked copies go. By default that is the cache, never beside the files.
         natural_sort: Sort the numbers in names by value, so that `shard2` comes before `shard10`.
+        keep: How the cache holds a compressed file that must seek: "plain" or "compressed". By default, plain
+            if the corpus is small.
+        storage_options: For HTTP, `headers`, `timeout` and `retries`. For other URLs, the arguments of their
+            fsspec file system.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> shards = cp.files("https://example.org/part-{000..127}.jsonl.gz", keep="compressed").read_jsonl()
     """
     if isinstance(paths, Set):  # Its order differs between processes.
         paths = sorted(paths, key=lambda path: globs.natural(os.fspath(path)) if natural_sort else os.fspath(path))
-    return Listing([paths] if isinstance(paths, str | os.PathLike) else paths, index_dir, natural_sort)
+    patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return Listing(patterns, index_dir, natural_sort, keep, storage_options)
 
 
 class Listing(FileStage):
-    """Users' files, named by paths and globs."""
+    """Users' files, named by paths, URLs, globs and braces."""
 
-    def __init__(self, patterns: Iterable[PathLike], index_dir: PathLike | None, natural_sort: bool = False) -> None:
+    def __init__(
+        self,
+        patterns: Iterable[PathLike],
+        index_dir: PathLike | None,
+        natural_sort: bool = False,
+        keep: Keep = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         self.patterns = tuple(os.path.expanduser(pattern) for pattern in patterns)
-        self.start, self.natural_sort = Path.cwd(), natural_sort
+        self.start, self.natural_sort, self.keep = Path.cwd(), natural_sort, _checked(keep)
         self.folder = default_folder() if index_dir is None else absolute(index_dir)
+        self._options = dict(storage_options or {})
         if not self.patterns:
             raise ValueError("files() needs at least one path or glob")
+        urls = [pattern for pattern in self.patterns if is_url(pattern)]
+        if urls and all(map(_is_http, urls)):
+            check_options(self._options)
+        if starred := [shown(url) for url in urls if _is_http(url) and "*" in shown(url)]:
+            raise ValueError(f"HTTP cannot list {starred[0]}. Use braces, as in part-{{000..127}}.txt, or a list.")
 
     def _files(self) -> Iterator[File]:
-        seen: set[tuple[str, str]] = set()
-        real = cache(os.path.realpath)
-
-        def place(path: Path) -> tuple[str, str]:
-            return real(os.path.dirname(path)), path.name
-
+        # A path given twice is meant twice. Globs that overlap are not.
+        seen: set[str] = set()
+        real = cache(lambda folder: os.path.realpath(folder + os.sep))
         for pattern in self.patterns:
-            literal = self.start / pattern
-            # A path given twice is meant twice. Globs that overlap are not.
-            paths = [literal] if literal.exists() else [p for p in self._matches(pattern) if place(p) not in seen]
-            seen.update(map(place, paths))
-            yield from (user_file(path, self.folder) for path in paths)
+            for remote, is_glob in self._remotes(pattern) if is_url(pattern) else ():
+                if not is_glob or remote.key() not in seen:
+                    seen.add(remote.key())
+                    name = repr(remote).partition("::")[0].rpartition("/")[2]
+                    yield RemoteFile(unquote(name) if _is_http(pattern) else name, self.folder, remote, keep=self.keep)
+            for path, is_glob in () if is_url(pattern) else self._paths(pattern):
+                folder, _, name = path.rpartition(os.sep)
+                place = real(folder) + os.sep + name
+                if not is_glob or place not in seen:
+                    seen.add(place)
+                    yield UserFile(name, self.folder, path, keep=self.keep)
 
-    def _matches(self, pattern: str) -> list[Path]:
-        ours = self.folder / OWN_FOLDER
-        matches = [path for path in globs.matches(pattern, self.start) if path.parent != ours]
-        if not matches:
+    def _paths(self, pattern: str) -> Iterator[tuple[str, bool]]:
+        """Each file, and whether a glob found it. Braces stand for themselves if some name has them."""
+        if (self.start / pattern).exists():
+            yield str(self.start / pattern), False
+            return
+        ours = f"{self.folder / OWN_FOLDER}"
+        if paths := [path for path in globs.matches(pattern, self.start) if path.rpartition(os.sep)[0] != ours]:
+            yield from ((path, True) for path in sorted(paths, key=lambda path: self._rank(path.split(os.sep))))
+        elif (choices := globs.expanded(pattern)) != [pattern]:
+            for choice in choices:
+                yield from self._paths(choice)
+        else:
             raise FileNotFoundError(f"No file matches {self.start / pattern}. Check the path or the glob.")
-        # Sorted by components, which is the same on every system.
-        return sorted(matches, key=lambda path: [*map(globs.natural, path.parts)] if self.natural_sort else path.parts)
+
+    def _remotes(self, pattern: str) -> Iterator[tuple[Remote, bool]]:
+        for url in globs.expanded(pattern):
+            if _is_http(url):
+                yield HttpFile(url, self._options), False
+            elif not any(sign in shown(url) for sign in "*?["):
+                yield FsspecFile(url, self._options), False
+            elif found := FsspecFile(url, self._options).matches():
+                yield from ((file, True) for file in sorted(found, key=lambda file: self._rank(file.path.split("/"))))
+            else:
+                raise FileNotFoundError(f"No file matches {shown(url)}. Check the glob and storage_options=.")
+
+    def _rank(self, parts: list[str]) -> list[Any]:
+        """By components, which is the same on every system."""
+        return [*map(globs.natural, parts)] if self.natural_sort else parts
+
+
+class Keeping(FileStage):
+    """The files of another stage, with `keep` as `files` takes it."""
+
+    def __init__(self, source_datapipe: FileStage, keep: Keep) -> None:
+        self.source_datapipe, self.keep = source_datapipe, _checked(keep)
+
+    def _files(self) -> Iterator[File]:
+        return (replace(file, keep=self.keep) for file in files_of(self.source_datapipe))
+
+
+def _checked(keep: Keep) -> Keep:
+    if keep not in (None, "plain", "compressed"):
+        raise ValueError(f'keep must be "plain", "compressed" or None, not {keep!r}')
+    return keep
+
+
+def _is_http(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))

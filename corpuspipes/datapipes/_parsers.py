@@ -17,7 +17,8 @@ from corpuspipes._leaves.text.checkpoints import MAX_SPACING, SPACING
 from corpuspipes._leaves.text.leaf import TextReader
 from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
 from corpuspipes._storage.archives import MAX_EXPANSION
-from corpuspipes._storage.files import Derived, File
+from corpuspipes._storage.files import File
+from corpuspipes._storage.filtered import filtered
 from corpuspipes._storage.transcode import Transcode
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
 from corpuspipes.datapipes._records import Records
@@ -46,7 +47,7 @@ class _PlainText:
     def __iter__(self) -> Iterator[File]:
         for packed in files_of(self.source):
             file = decompressed(packed, self.max_expansion)
-            yield Derived(file.name, file.folder, (file,), self.transcode) if self.transcode else file
+            yield filtered(file, self.transcode) if self.transcode else file
 
 
 class Parser(Records[T]):

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from corpuspipes._errors import ArchiveError
-from corpuspipes._storage.archives import Decompress, holds_members, suffix
+from corpuspipes._storage.archives import holds_members
 from corpuspipes._storage.compression import COMPRESSIONS
-from corpuspipes._storage.files import Derived, File, UserFile, absolute, default_root
+from corpuspipes._storage.decompress import SUFFIXES, Decompress
+from corpuspipes._storage.files import File, UserFile, absolute, default_root
+from corpuspipes._storage.filtered import filtered
 
 PathLike = str | os.PathLike[str]
 
@@ -35,10 +37,15 @@ def user_file(path: Path, folder: Path) -> UserFile:
     return UserFile(path.name, folder, path)
 
 
-def decompressed(file: File, max_expansion: int) -> File:
-    """`file` without its compression, if it has one."""
+def decompressed(file: File, max_expansion: int, compression: str | None = None) -> File:
+    """`file` without its compression, which its suffix tells unless `compression` names it or is "none"."""
+    if compression == "none":
+        return file
     if holds_members(file.name):
         raise ArchiveError(f"{file.name} is an archive. Name the member to read, with .unpack(member).")
-    if suffix(file.name) not in COMPRESSIONS:
+    stem, ending = os.path.splitext(file.name)
+    by_name = ending.lower() in COMPRESSIONS
+    if not by_name and compression is None:
         return file
-    return Derived(PurePosixPath(file.name).stem, file.folder, (file,), Decompress(max_expansion))
+    step = Decompress(SUFFIXES[compression] if compression else ending.lower(), max_expansion)
+    return filtered(file, step, stem if by_name else file.name)

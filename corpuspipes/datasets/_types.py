@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
 from corpuspipes.datapipes import Records
+from corpuspipes.datapipes._listing import Keep
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -32,7 +33,7 @@ class Whole(Dataset, Protocol[T_co]):
 
 class ByLanguage(Dataset, Protocol):
     def __call__(
-        self, root: Root = ..., language_code: str = ..., *, offset: Offset = ..., verify: bool = ...
+        self, root: Root = ..., language_code: str = ..., *, keep: Keep = ..., offset: Offset = ..., verify: bool = ...
     ) -> Pairs: ...
 
 

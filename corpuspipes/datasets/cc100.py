@@ -2,6 +2,7 @@ from functools import partial
 from pathlib import Path
 
 from corpuspipes.datapipes import Records
+from corpuspipes.datapipes._listing import Keep, Keeping
 from corpuspipes.datasets._dataset import dataset
 from corpuspipes.datasets._sources import download
 
@@ -25,13 +26,13 @@ VALID_CODES = set(
     homepage="https://data.statmt.org/cc-100/",
     licence="No IP claimed on the preparation; Common Crawl terms of use apply",
 )
-def CC100(root: Path, verify: bool, language_code: str = "en") -> Records[tuple[str, str]]:
+def CC100(root: Path, verify: bool, language_code: str = "en", *, keep: Keep = None) -> Records[tuple[str, str]]:
     """Web text in one of over 100 languages, as (language code, line). A language can be tens of GB."""
     if language_code not in VALID_CODES:
         raise ValueError(f"CC100 has no language {language_code!r}. Choose from {', '.join(sorted(VALID_CODES))}.")
     # No hashes are published. The download's length and xz's own checksum are checked.
-    text = download(URL % language_code, MD5, verify).cache(root).unpack()
-    return text.read_lines().map(partial(_with_language, language_code))
+    packed = download(URL % language_code, MD5, verify).cache(root)
+    return Keeping(packed, keep).unpack().read_lines().map(partial(_with_language, language_code))
 
 
 def _with_language(code: str, line: str) -> tuple[str, str]:

@@ -1,20 +1,23 @@
 """The records of one text file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from corpuspipes._bytes import opening
+from corpuspipes._bytes.background import Started
 from corpuspipes._formats.base import Format
 from corpuspipes._index.base import Array, Positions, by_chunk
 from corpuspipes._index.iterators import joined
-from corpuspipes._leaves.base import Leaf
+from corpuspipes._leaves.base import Leaf, even_blocks
 from corpuspipes._leaves.text.locator import Locator
 from corpuspipes._leaves.text.opened import Reading, Text
 from corpuspipes._leaves.text.scanning import END
 from corpuspipes._storage.files import File
+from corpuspipes._storage.filtered import published
 
 T = TypeVar("T")
 
@@ -51,9 +54,19 @@ class TextFile(Leaf[T]):
     def identity(self) -> object:
         return (len(self), self._locate().crc)
 
+    @property
+    def is_dear(self) -> bool:
+        return opening.is_dear(self._file)
+
+    def block_starts(self) -> Array:
+        return even_blocks(len(self), self._open().bytes.size)
+
     def __iter__(self) -> Iterator[T]:
-        text = self._open()
-        return joined(self._stream(text.first, END))
+        return self.start(lambda: None)
+
+    def start(self, halfway: Callable[[], object]) -> Iterator[T]:
+        pieces = self._every_block(halfway)
+        return joined(Started(pieces) if published(self._file).is_remote else pieces)
 
     def get(self, position: int) -> T:
         start, end = (self._locator or self._locate()).span(position)
@@ -61,35 +74,53 @@ class TextFile(Leaf[T]):
         return text.decode_one(start, text.bytes.read(start, end))
 
     def read(self, positions: Positions) -> Iterator[T]:
-        if len(positions) < _RECORDS_WORTH_NUMPY:
+        remote = self._file.is_remote
+        if len(positions) < (1 if remote else 2 if isinstance(positions, range) else _RECORDS_WORTH_NUMPY):
             return (self.get(int(position)) for position in positions)
         if isinstance(positions, range) and positions.step == 1:
-            (start, _), (_, stop) = self._locate().span(positions[0]), self._locate().span(positions[-1])
-            return joined(self._stream(start, stop))
+            return joined(Started(self._run(positions)) if remote else self._run(positions))
+        if remote and not isinstance(positions, range) and len(positions) <= self.chunk:
+            return joined(Started(self._gather(positions)))
         return by_chunk(positions, lambda chunk: joined(self._gather(chunk)))
 
+    def _every_block(self, halfway: Callable[[], object]) -> Iterator[Iterable[T]]:
+        if self._text is None and opening.can_stream(self._file):
+            self._file = opening.fixed(self._file)
+            text = Text(self._file, self._format, self._reading, opening.in_order(self._file))
+        else:
+            text = self._open()
+        yield from self._stream(text, text.first, END, halfway)
+
+    def _run(self, positions: range) -> Iterator[Iterable[T]]:
+        (start, _), (_, stop) = self._locate().span(positions[0]), self._locate().span(positions[-1])
+        yield from self._stream(self._open(), start, stop)
+
     def _open(self) -> Text[T]:
-        self._text = self._text or Text(self._file, self._format, self._reading)
+        self._text = self._text or Text(self._file, self._format, self._reading, opening.seekable(self._file))
         return self._text
 
     def _locate(self) -> Locator:
         self._locator = self._locator or Locator(self._open())
         return self._locator
 
-    def _stream(self, start: int, stop: int) -> Iterator[Iterable[T]]:
-        text = self._open()
+    def _stream(
+        self, text: Text[T], start: int, stop: int, halfway: Callable[[], object] = lambda: None
+    ) -> Iterator[Iterable[T]]:
+        scanner = text.between(start, stop)
         with text.locating_faults():
-            for offset, data, count in text.scanner.blocks(start, stop):
+            for offset, data, count in scanner.blocks(start, stop):
                 records = text.format.decode(data, count)
                 if records is None:
-                    pieces = list(text.scanner.records(offset, offset + len(data), len(data)))
+                    pieces = list(scanner.records(offset, offset + len(data), len(data)))
                     records = (text.decode_one(*piece) for piece in pieces)
                 yield records
+                if scanner.file.is_past_half(offset + len(data)):
+                    halfway()
 
     def _gather(self, positions: Array) -> Iterator[Iterable[T]]:
         text = self._open()
         starts, ends = self._locate().spans(positions)
-        block_numbers = np.cumsum(ends - starts) // text.format.block_bytes
+        block_numbers = np.cumsum(ends - starts) // max(text.format.block_bytes, text.bytes.gather_bytes)
         # A last line with no newline would run into the record joined after it, so it ends its block.
         cuts = np.flatnonzero((block_numbers[1:] != block_numbers[:-1]) | (ends[:-1] == text.bytes.size)) + 1
         for first, last in pairwise([0, *cuts.tolist(), len(positions)]):

@@ -22,7 +22,7 @@ class Locator:
     def __init__(self, text: Text[Any]) -> None:
         self._text, self._spacing = text, text.reading.spacing
         options = (text.format.key(), text.reading.skip_lines, self._spacing)
-        self._path = beside(text.file.own_path(options), ".checkpoints")
+        self._path = beside(text.file.own_path(options, *text.bytes.kind), ".checkpoints")
         self._header = checkpoints.header({"options": options, **text.bytes.version})
         self._built = False
         stored = self._confirmed(text.file.sighting())
@@ -72,7 +72,9 @@ class Locator:
                 return stored
             with text.locating_faults(), writing(path) as output:
                 size = text.bytes.size
-                checkpoints.write(output, header, spacing, text.scanner.starts(text.first, size), size)
+                checkpoints.write(
+                    output, header, spacing, text.between(text.first, size).starts(text.first, size), size
+                )
             self._built = True
             if stored := Checkpoints.load(path, header, spacing):
                 return stored

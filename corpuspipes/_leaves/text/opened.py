@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from corpuspipes._bytes.base import ByteSource
-from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._errors import ParseError
 from corpuspipes._formats.base import BOM, CR_ADVICE, Fault, Format
 from corpuspipes._formats.lines import Lines
@@ -32,9 +31,9 @@ class Reading:
 class Text(Generic[T]):
     """Its records lie from `first`, which is after any BOM, skipped lines and header, to the end of the file."""
 
-    def __init__(self, file: File, format: Format[T], reading: Reading) -> None:
+    def __init__(self, file: File, format: Format[T], reading: Reading, source: ByteSource) -> None:
         self.file, self.reading = file, reading
-        self.bytes: ByteSource = LocalBytes(file.fetch())
+        self.bytes = source
         self.first = len(BOM) if self.bytes.read(0, len(BOM)) == BOM else 0
         self.scanner = Scanner(self.bytes, format, reading.max_record_bytes)
         with self.locating_faults():
@@ -43,6 +42,10 @@ class Text(Generic[T]):
             self.format, header_records = format.begin(file.name, self._peek)
             self._pass(header_records, self.format)
         self.scanner = replace(self.scanner, format=self.format)
+
+    def between(self, start: int, stop: int) -> Scanner:
+        """A scanner for one pass over these bytes."""
+        return replace(self.scanner, file=self.bytes.between(start, stop))
 
     def decode_one(self, offset: int, data: bytes) -> T:
         try:
@@ -60,6 +63,7 @@ class Text(Generic[T]):
             raise self._located(fault) from None
 
     def _located(self, fault: Fault) -> ParseError:
+        self.bytes.check_rest()
         starts = range(0, fault.offset, 1 << 20)
         breaks = sum(self.bytes.read(start, min(start + starts.step, fault.offset)).count(b"\n") for start in starts)
         return ParseError(f"{self.file.label()}, line {breaks + 1}: {fault.problem}")

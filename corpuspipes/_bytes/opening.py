@@ -1,0 +1,81 @@
+"""Chooses where a file's bytes come from: the file itself, a copy in the cache, or a stream."""
+
+from typing import NamedTuple
+
+from corpuspipes._bytes.background import Ahead
+from corpuspipes._bytes.base import ByteSource
+from corpuspipes._bytes.frames import FramedBytes, framed
+from corpuspipes._bytes.local import LocalBytes
+from corpuspipes._bytes.remote import RemoteBytes
+from corpuspipes._bytes.streamed import Streamed
+from corpuspipes._storage.decompress import Decompress
+from corpuspipes._storage.files import File
+from corpuspipes._storage.filtered import Filtered, published
+from corpuspipes._storage.remote import RemoteFile
+
+_LARGEST_KEPT_PLAIN = 128 << 20  # Of a whole corpus, while it is compressed.
+
+
+def seekable(file: File) -> ByteSource:
+    """Bytes that can be read in any order. That may take a copy in the cache."""
+    if isinstance(file, RemoteFile):
+        return RemoteBytes(file)
+    return FramedBytes(framed(file)) if _stays_compressed(file) else LocalBytes(file.fetch())
+
+
+def in_order(file: File) -> ByteSource:
+    """Bytes for one pass by one reader. They come from a copy only if there is one."""
+    if not can_stream(file) or _has_plain_copy(file):
+        return LocalBytes(file.fetch())
+    if isinstance(file, Filtered) and framed(file).receipt():
+        copy = FramedBytes(framed(file))
+        return copy.between(0, copy.size)
+    return Streamed((lambda: Ahead(file.chunks())) if published(file).is_remote else file.chunks)
+
+
+def can_stream(file: File) -> bool:
+    """Whether `in_order` may spare work that `seekable` would do."""
+    return isinstance(file, Filtered | RemoteFile)
+
+
+def fixed(file: File) -> File:
+    """The file at one version. A stream holds nothing open between passes, so only this would notice a change."""
+    first = published(file)
+    return file if first.is_remote or first.version() else file.pinned()
+
+
+def is_dear(file: File) -> bool:
+    """Whether the file is compressed or remote as it is published."""
+    if isinstance(file, Filtered):
+        return isinstance(file.step, Decompress) or is_dear(file.inputs[0])
+    return file.is_remote
+
+
+class Description(NamedTuple):
+    name: str
+    size: int  # As it is published.
+    version: str  # It changes whenever the bytes do.
+    seeks: bool  # Whether `seekable` would make no copy.
+
+
+def describe(file: File) -> Description:
+    """What can be told without unpacking the file, or reading a remote one."""
+    seeks = not can_stream(file) or _has_plain_copy(file)
+    if not seeks:
+        seeks = file.remote.version().ranged if isinstance(file, RemoteFile) else bool(framed(file).receipt())
+    return Description(file.label(), file.stored_size(), published(file).origin(), seeks)
+
+
+def _has_plain_copy(file: File) -> bool:
+    copy = file.copy() if isinstance(file, RemoteFile) else file
+    return isinstance(copy, Filtered) and copy.receipt() is not None
+
+
+def _stays_compressed(file: File) -> bool:
+    keep = published(file).keep
+    if not isinstance(file, Filtered) or keep == "plain" or file.receipt():
+        return False
+    if keep == "compressed" or framed(file).receipt():
+        return True
+    # One shard stands for the rest, so that the choice touches no other file.
+    return is_dear(file) and file.stored_size() * file.one_of > _LARGEST_KEPT_PLAIN

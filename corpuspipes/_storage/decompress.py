@@ -1,0 +1,68 @@
+"""Decompression as a filter: the same code streams a file and fills its copy."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from corpuspipes._errors import ArchiveError, CorpusError
+from corpuspipes._storage.compression import COMPRESSIONS, ERRORS
+from corpuspipes._storage.files import Damaged, File
+
+SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "xz": ".xz", "bz2": ".bz2"}
+
+_ALWAYS_ALLOWED_BYTES = 256 << 20
+_FIRST_CHUNK, _CHUNK = 1 << 16, 1 << 20
+
+
+class _Input(io.RawIOBase):
+    """Chunks as a file."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+@dataclass(frozen=True)
+class Decompress:
+    suffix: str  # A key of COMPRESSIONS.
+    max_expansion: int
+
+    def key(self) -> object:
+        return "decompress"
+
+    def filter(self, source: File) -> Iterator[bytes]:
+        given, limit = 0, _ALWAYS_ALLOWED_BYTES
+        try:
+            packed = io.BufferedReader(_Input(source.chunks()))
+            if not packed.peek(1):
+                raise EOFError("it is empty")
+            stream = COMPRESSIONS[self.suffix](packed)
+            # Small at first, so that the first record comes soon. One behind, so that a short file is checked first.
+            following = stream.read(_FIRST_CHUNK)
+            while chunk := following:
+                following = stream.read(min(max(given, _FIRST_CHUNK), _CHUNK))
+                given += len(chunk)
+                if given > limit and given > (limit := max(limit, self.max_expansion * source.stored_size())):
+                    raise ArchiveError(
+                        f"{source.label()} expands to more than {limit:,} bytes. If you trust it, raise max_expansion=."
+                    )
+                yield chunk
+        except ERRORS as error:
+            # A decompressor's OSError has no errno. One that has is the system's, such as a missing file.
+            if isinstance(error, CorpusError) or getattr(error, "errno", None):
+                raise
+            raise Damaged(
+                f"{source.label()} is damaged or is not what its name says ({error}). "
+                "Any records already given from it may be wrong. "
+                "Run again if it was downloaded, and otherwise replace it."
+            ) from error

@@ -1,0 +1,115 @@
+"""A file in any store that fsspec knows: s3://, gs://, hf:// and the rest."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from corpuspipes._errors import DownloadError
+from corpuspipes._hashing import digest
+from corpuspipes._storage import retry
+from corpuspipes._storage.stores import RETRIES, Remote, Version, shown
+
+T = TypeVar("T")
+
+_PIECE = 4 << 20
+_CHUNK = 1 << 20
+# What stores call the thing that changes with a file's bytes, the surest first.
+_TAGS = ("ETag", "etag", "generation", "blob_id", "sha", "mtime", "LastModified", "last_modified", "modify", "created")
+
+
+class FsspecFile(Remote):
+    """`url` says which store, and may be the glob that found the file. `path` is the file's name in that store."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, url: str, options: Mapping[str, Any], path: str = "", seen: Version | None = None) -> None:
+        super().__init__(url, options, seen)
+        self.path = path
+
+    def __repr__(self) -> str:
+        if not self.path:
+            return shown(self.url)
+        scheme, _, rest = shown(self.url).partition("://")
+        host, (_, link, outer) = rest.partition("/")[0], rest.partition("::")
+        in_path = link or not host or not self.path.startswith("/") or self.path.startswith(f"/{host}/")
+        return f"{scheme}://{self.path if in_path else host + self.path}{link}{outer}"
+
+    def key(self) -> str:
+        endpoint = self.options.get("endpoint_url") or self.options.get("client_kwargs", {}).get("endpoint_url")
+        return repr(self) + (f" {digest(endpoint)}" if endpoint else "")
+
+    def matches(self) -> list["FsspecFile"]:
+        """The files that this glob means, each with its version, in no order."""
+
+        def list_them(store: Any, pattern: str) -> dict[str, dict[str, Any]]:
+            store.invalidate_cache()
+            return dict(store.glob(pattern, detail=True))
+
+        found = self._call(list_them)
+        return [
+            FsspecFile(self.url, self.options, path, _version(facts))
+            for path, facts in found.items()
+            if facts["type"] != "directory" and not path.endswith("/") and not self._hides(path)
+        ]
+
+    def _hides(self, path: str) -> bool:
+        """As on a disk, a wildcard passes over names that start with a dot, such as Hadoop's checksum files."""
+        return path.rpartition("/")[2].startswith(".") and not re.search(r"/\.[^/]*$", self.url)
+
+    def _ask(self) -> Version:
+        def describe(store: Any, path: str) -> dict[str, Any]:
+            store.invalidate_cache(path)
+            return dict(store.info(path))
+
+        facts = self._call(describe)
+        if facts["type"] == "directory":
+            raise self._failed("it is a folder", "Name files, or a glob such as 'folder/*.txt'.")
+        return _version(facts)
+
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        size = self.version().size or 0
+        for first in range(start, size if stop is None else stop, _PIECE):
+            data = self._piece(first, min(first + _PIECE, size if stop is None else stop))
+            yield from (data[at : at + _CHUNK] for at in range(0, len(data), _CHUNK))
+
+    def _piece(self, start: int, end: int) -> bytes:
+        def read(store: Any, path: str) -> bytes:
+            data: bytes = store.cat_file(path, start=start, end=end)
+            if len(data) != end - start:
+                raise ConnectionError(f"{len(data):,} bytes came in place of {end - start:,}")
+            return data
+
+        try:
+            return self._call(read)
+        finally:
+            # fsspec has no conditional read. A version that still holds afterwards held throughout.
+            self._hold(self._ask())
+
+    def _call(self, work: Callable[[Any, str], T]) -> T:
+        """Each store's own client has retried what it knows to be passing. A cut body is left to us."""
+        self._require_network()
+        for failures in range(1, RETRIES + 2):
+            advice = "Check the URL and storage_options=."
+            try:
+                import fsspec
+
+                # fsspec keeps one client for each process and thread, so none crosses a fork.
+                store, path = fsspec.url_to_fs(self.url, **self.options)
+                return work(store, self.path or path)
+            except Exception as error:  # Each store has errors of its own.
+                kind, cause = type(error), f"{type(error).__name__}: {error}"
+            if issubclass(kind, FileNotFoundError) and self.seen:
+                raise self._changed()
+            if issubclass(kind, ImportError):
+                advice = "Install corpuspipes[remote], and the store's own package, such as s3fs or gcsfs."
+            if not issubclass(kind, ConnectionError | TimeoutError) or failures > RETRIES:
+                break
+            retry.back_off(failures)
+        failure: DownloadError = self._failed(cause, advice)
+        raise failure
+
+
+def _version(facts: Mapping[str, Any]) -> Version:
+    # S3 quotes an ETag in one reply and not in another, on some servers.
+    tag = next((str(facts[name]).strip('"') for name in _TAGS if facts.get(name)), "")
+    return Version(facts["size"], tag, True)

@@ -1,0 +1,59 @@
+"""A file that is read where it is published."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from corpuspipes._storage.files import File, OnDisk
+from corpuspipes._storage.filtered import Filtered, filtered
+from corpuspipes._storage.retry import offline
+from corpuspipes._storage.stores import Remote
+
+
+class _Copy:
+    def key(self) -> object:
+        return "copy"
+
+    def filter(self, source: File) -> Iterator[bytes]:
+        return source.chunks()
+
+
+@dataclass(frozen=True)
+class RemoteFile(File):
+    """It is pinned by the first request for it, since `remote` holds to the version that it first sees."""
+
+    remote: Remote
+    is_remote = True
+
+    def key(self) -> object:
+        return ("remote", self.remote.key())
+
+    def copy(self) -> Filtered:
+        """The whole file in the cache."""
+        return filtered(self, _Copy())
+
+    def fetch(self) -> OnDisk:
+        return self.copy().fetch()
+
+    def chunks(self) -> Iterator[bytes]:
+        return self.remote.chunks()
+
+    def origin(self) -> str:
+        return self.remote.version().origin()
+
+    def stored_size(self) -> int:
+        return self.remote.version().size or 0
+
+    def pinned(self) -> Self:
+        if not offline():
+            self.remote.version()
+        return self
+
+    def version(self) -> object:
+        return self.remote.seen and self.remote.seen.origin()
+
+    def vouches_for(self, origin: str) -> bool:
+        return (offline() and not self.remote.seen) or origin == self.origin()
+
+    def label(self) -> str:
+        return repr(self.remote)
