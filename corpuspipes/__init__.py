@@ -13,6 +13,7 @@ from corpuspipes._errors import (
 )
 from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._reader import DatasetReader
+from corpuspipes.datapipes._collate import collate_packed
 from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._mix import mix
 from corpuspipes.datapipes._records import Records
@@ -31,6 +32,7 @@ __all__ = [
     "Records",
     "ResumableLoader",
     "StateError",
+    "collate_packed",
     "datapipes",
     "datasets",
     "files",

@@ -1,5 +1,6 @@
 """The index: a fixed sequence of records, any of which can be read without the others."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -99,6 +100,13 @@ class Routed(Index[T_co]):
     def _gather(self, positions: Array) -> Iterator[T_co]:
         owners, places = self.route(positions)
         return self.parts[0].read(places) if owners is None else scatter(self.part, owners, places)
+
+
+def origins_of(index: Index[Any], position: int) -> list[tuple[str, int]]:
+    """`locate` for one position that a user gave, which may count from the end."""
+    if not -len(index) <= operator.index(position) < len(index):
+        raise IndexError(f"Position {position} is out of range for {len(index):,} records")
+    return index.locate(np.array([int(position) % len(index)])).lists(1)[0]
 
 
 def grouped(owners: Array) -> list[tuple[int, Array]]:

@@ -1,6 +1,7 @@
 """The tokens of any index of documents: from storage through the views that only route, and else from its records."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -45,7 +46,7 @@ def pieces(index: Index[Any], positions: Array, starts: Array, sizes: Array) -> 
             found[i] = document[starts[i] : starts[i] + sizes[i]]
             if len(found[i]) != sizes[i]:
                 raise CorpusError(
-                    f"{_named(index, positions[i])} has another length each time that it is read. "
+                    f"{named(index, positions[i])} has another length each time that it is read. "
                     "If a function draws random numbers, call save() before pack()."
                 )
     return found
@@ -148,22 +149,25 @@ def _holders(index: Index[Any], positions: Array) -> Iterator[tuple[Index[Any], 
 
 
 def _decoded(index: Index[Any], places: Array) -> Iterator[Integers]:
-    for place, record in zip(places, index.read(places), strict=True):
-        try:
-            document = np.asarray(record)
-        except ValueError:  # It is ragged.
-            document = np.asarray(None)
-        if document.ndim != 1 or (len(document) and document.dtype.kind not in "iu"):
-            raise CorpusError(
-                f"{_named(index, place)} is {record!r:.60}, and not a list of token ids. "
-                "Call tokenize() first, or map() each record to its ids."
-            )
-        yield document.astype(np.int64, copy=False)
+    return (as_ids(record, index, place) for place, record in zip(places, index.read(places), strict=True))
 
 
-def _named(index: Index[Any], position: int) -> str:
+def as_ids(record: Any, source: object, position: int) -> Integers:
     try:
-        (file, number), *_ = index.locate(np.array([position])).lists(1)[0]
-    except CorpusError:  # Its origin was not kept.
-        file, number = index.label(), position
-    return f"Record {number} of {file}"
+        document = np.asarray(record)
+    except ValueError:  # It is ragged.
+        document = np.asarray(None)
+    if document.ndim != 1 or (len(document) and document.dtype.kind not in "iu"):
+        raise CorpusError(
+            f"{named(source, position)} is {record!r:.60}, and not a list of token ids. "
+            "Call tokenize() first, or map() each record to its ids."
+        )
+    return document.astype(np.int64, copy=False)
+
+
+def named(source: object, position: int) -> str:
+    """How an error names a record."""
+    with suppress(CorpusError):  # Its origin was not kept.
+        if isinstance(source, Index) and (found := source.locate(np.array([position])).lists(1)[0]):
+            return f"Record {found[0][1]} of {found[0][0]}"
+    return f"Record {position}"

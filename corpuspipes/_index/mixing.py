@@ -1,62 +1,128 @@
 """Interleaves indexes in proportion, by arithmetic alone."""
 
-import math
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import cached_property
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
 
-from corpuspipes._index.base import Array, Index, Routed
+from corpuspipes._errors import CorpusError
+from corpuspipes._index.base import CHUNK, Array, Index, Positions, Routed, by_chunk
+from corpuspipes._index.turns import Turns
+from corpuspipes._index.views import Concat, Repeated
 
 T = TypeVar("T")
+Weights = Sequence[Fraction] | None  # With none, each source counts by its length.
+
+_WORTH_A_READ = 512  # Records from one source, which spread the fixed cost of asking it.
+_LARGEST_CHUNK = 32 * CHUNK
 
 
-class _Interleaved(Routed[T]):
-    """Of the first n records, floor(n * share) come from `second` and the rest from `first`."""
+def _turns(sources: Sequence[Index[T]], weights: Weights) -> Turns:
+    return Turns(weights or [Fraction(len(source)) for source in sources])
 
-    striped = True
 
-    def __init__(self, first: Index[T], second: Index[T], share: Fraction) -> None:
-        self.first, self.second, self.share = first, second, share
-        self.parts = first, second
+class Mix(Routed[T]):
+    """Ends at the first turn of a source that has run out."""
+
+    def __init__(self, *sources: Index[T], weights: Weights) -> None:
+        self.made_from(*sources)
+        self.turns, self.skipped = _turns(sources, weights), [0] * len(sources)
+        self.striped = len(self.turns.drawn) > 1 or sources[self.turns.drawn[0]].striped
+        self.chunk = min(max(self.chunk, _WORTH_A_READ * len(self.turns.drawn)), _LARGEST_CHUNK)
 
     def __len__(self) -> int:
-        """Up to the first turn of a source that has run out."""
-        return min(
-            math.floor(len(self.first) / (1 - self.share)),
-            math.ceil((len(self.second) + 1) / self.share) - 1,
-        )
+        return self.length
+
+    @cached_property
+    def length(self) -> int:
+        return self.turns.limit(lambda source: len(self.parts[source]))
+
+    def usage(self) -> list[tuple[int, int]]:
+        """How many records each source gives, and how many it has. One that gives none is not opened."""
+        counts = self.turns.counts(len(self))
+        return [(count, count and len(source)) for count, source in zip(counts, self.parts, strict=True)]
 
     def get(self, position: int) -> T:
-        before, rest = divmod(position * self.share.numerator, self.share.denominator)
-        if rest + self.share.numerator >= self.share.denominator:
-            return self.second.get(before)
-        return self.first.get(position - before)
-
-    def identity(self) -> object:
-        return ("mix", str(self.share), self.first.identity(), self.second.identity())
+        source, place = self.turns.turn(position)
+        return self.parts[source].get(self.skipped[source] + place)
 
     def route(self, positions: Array) -> tuple[Array, Array]:
-        numerator, denominator = self.share.as_integer_ratio()
-        fits = (int(positions.max()) + 1) * denominator < 2**63
-        exact = positions if fits else positions.astype(object)
-        before = (exact * numerator // denominator).astype(np.int64)
-        owners = ((exact + 1) * numerator // denominator).astype(np.int64) - before
-        return owners, np.where(owners, before, positions - before)
+        owners, places = self.turns.route(positions)
+        return owners, places + np.array(self.skipped)[owners]
+
+    def read(self, positions: Positions) -> Iterator[T]:
+        if not isinstance(positions, range) or positions.step > 1 or len(positions) < 8 * len(self.parts):
+            return super().read(positions)
+        # In order, each source is asked once for one range, which it can stream.
+        firsts, lasts = self.turns.counts(positions.start), self.turns.counts(positions.stop)
+        readers = [
+            source.read(range(skipped + first, skipped + last)) if first < last else iter(())
+            for source, skipped, first, last in zip(self.parts, self.skipped, firsts, lasts, strict=True)
+        ]
+        return by_chunk(positions, lambda chunk: (next(readers[i]) for i in self.turns.route(chunk)[0].tolist()))
+
+    def fences(self) -> Sequence[int]:
+        """Where a source that has phases of its own starts its next one."""
+        found = {
+            bisect_left(range(len(self)), True, key=lambda n: self.turns.counts(n + 1)[i] > fence - self.skipped[i])
+            for i in self.turns.drawn
+            for fence in self.parts[i].fences()
+            if fence > self.skipped[i]
+        }
+        return sorted(found - {0, len(self)}) if found else ()
+
+    def identity(self) -> object:
+        return self.turns.identity(lambda source: self.parts[source].identity())
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.parts[self.turns.drawn[0]]) if len(self.turns.drawn) == 1 else super().__iter__()
 
 
-def mixed(*sources: Index[T], weights: Sequence[Fraction] | None) -> Index[T]:
-    """A balanced tree of two-way interleavings. With no weights, each source counts by its length."""
-    weights = weights or [Fraction(len(source)) for source in sources]
-    weighted = [(source, weight) for source, weight in zip(sources, weights, strict=True) if weight]
-    return _tree(weighted)[0] if weighted else sources[0]
+class _Phase(Mix[T]):
+    """`length` records, for which each source goes on after the `skipped` records that earlier phases took."""
+
+    def __init__(self, sources: Sequence[Index[T]], weights: Weights, length: int, skipped: list[int]) -> None:
+        super().__init__(*sources, weights=weights)
+        self.length, self.skipped = length, skipped
+
+    def identity(self) -> object:
+        return ("phase", self.length, super().identity())
+
+    def __iter__(self) -> Iterator[T]:
+        return self.read(range(self.length))
 
 
-def _tree(weighted: list[tuple[Index[T], Fraction]]) -> tuple[Index[T], Fraction]:
-    if len(weighted) == 1:
-        return weighted[0]
-    half = len(weighted) // 2
-    (first, first_weight), (second, second_weight) = _tree(weighted[:half]), _tree(weighted[half:])
-    total = first_weight + second_weight
-    return _Interleaved(first, second, second_weight / total), total
+class Phases(Concat[T]):
+    """Mixes of given lengths, one after another. The sources repeat as often as those need."""
+
+    picks = True
+
+    def __init__(self, *passes: Repeated[T], phases: Sequence[tuple[int, Weights]], names: Sequence[object]) -> None:
+        self._sources = sources = [source.first for source in passes]
+        phases = [(length, weights or [Fraction(len(source)) for source in sources]) for length, weights in phases]
+        taken = [[0] * len(sources)]
+        for length, weights in phases:
+            counts = _turns(sources, weights).counts(length)
+            taken.append([before + count for before, count in zip(taken[-1], counts, strict=True)])
+        self._counts = taken[-1]
+        for name, (count, available) in zip(names, self.usage(), strict=True):
+            if count and not available:
+                raise CorpusError(
+                    f"Source {name!r} of the mix is empty, and cannot give {count:,} records. Leave it out."
+                )
+        repeated = [
+            source.times(-(-count // available)) if count > available else source.first
+            for source, (count, available) in zip(passes, self.usage(), strict=True)
+        ]
+        super().__init__(*(_Phase(repeated, weights, length, taken[i]) for i, (length, weights) in enumerate(phases)))
+        self.fenced = self.fenced or len(phases) > 1
+
+    def usage(self) -> list[tuple[int, int]]:
+        return [(count, count and len(source)) for count, source in zip(self._counts, self._sources, strict=True)]
+
+    def fences(self) -> Sequence[int]:
+        return sorted({*accumulate(map(len, self.parts)), *super().fences()} - {0, len(self)})

@@ -163,12 +163,27 @@ class Repeated(Routed[T]):
     def __len__(self) -> int:
         return len(self.first) * self.count
 
+    def times(self, count: int) -> "Repeated[T]":
+        return Repeated(self.first, count, self._reopen)
+
     def part(self, owner: int) -> Index[T]:
         return self._reopen(owner) if self._reopen else self.first
 
     def get(self, position: int) -> T:
         number, place = divmod(position, len(self.first))
         return self.part(number).get(place)
+
+    def read(self, positions: Positions) -> Iterator[T]:
+        if isinstance(positions, range) and positions.step == 1:
+            return joined(self._runs(positions))
+        return super().read(positions)
+
+    def _runs(self, positions: range) -> Iterator[Iterator[T]]:
+        while positions:
+            number, start = divmod(positions.start, len(self.first))
+            run = range(start, min(start + len(positions), len(self.first)))
+            yield self.part(number).read(run)
+            positions = positions[len(run) :]
 
     def route(self, positions: Array) -> tuple[Array | None, Array]:
         numbers, places = np.divmod(positions, len(self.first))

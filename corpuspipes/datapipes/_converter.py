@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex, TypeVar, overload
 import numpy as np
 from torch.utils.data import IterDataPipe, MapDataPipe
 
-from corpuspipes._index.base import Index
+from corpuspipes._index.base import Index, origins_of
 from corpuspipes._index.iterators import steady
 from corpuspipes._index.plans import Epoch, Plan, Settled
 from corpuspipes._leaves.spool import Spooled
@@ -79,6 +79,10 @@ class IterToMapConverter(MapDataPipe[T_co]):
         return self._text
 
     __str__ = __repr__
+
+    def locate(self, position: int) -> list[tuple[str, int]]:
+        """The (file, record number) of everything that went into record `position`, as `Records.locate` gives."""
+        return origins_of(self._open(), position)
 
     def to_iter_datapipe(self, indices: Sequence[int] | None = None) -> Records[T_co]:
         """These records, or those at `indices`, as a seekable pipe that shards itself."""

@@ -10,6 +10,7 @@ from corpuspipes.datapipes._parsers import ConllParser, CsvParser, JsonlParser, 
 from corpuspipes.datapipes._paths import PassesFiles, PathLike
 from corpuspipes.datapipes._records import Records
 from corpuspipes.datapipes._steering import insides
+from corpuspipes.datapipes._token_files import read_tokens
 
 if TYPE_CHECKING:
     from corpuspipes.datapipes._files import Cacher, Unpacker
@@ -50,6 +51,7 @@ class FileStage(PassesFiles, insides.Unwrapped[str], IterDataPipe[str]):
     read_csv = _Reader(CsvParser, ".csv", ".tsv")
     read_jsonl = _Reader(JsonlParser, ".jsonl", ".ndjson")
     read_conll = _Reader(ConllParser, ".conll", ".conllu")
+    read_tokens = _Reader(read_tokens)
 
     def _iterate(self) -> Iterator[str]:
         return (str(file.fetch().path) for file in self._files())

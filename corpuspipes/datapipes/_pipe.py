@@ -9,10 +9,13 @@ from torch.utils.data import DataChunk, IterableDataset, IterDataPipe
 from torch.utils.data.datapipes.iter import Mapper
 
 from corpuspipes._arguments import at_least
+from corpuspipes._errors import CorpusError
+from corpuspipes._index.packing import Overflow, Row
 from corpuspipes.datapipes import _stages as stages
 from corpuspipes.datapipes._batches import LengthBucketer, RowsToColumns
 from corpuspipes.datapipes._chains import Chain, call
 from corpuspipes.datapipes._flows import Chained, Counted, Declared, Flow, Looped, Piped, Remembered, Shuffled
+from corpuspipes.datapipes._packing import Pack
 from corpuspipes.datapipes._splitting import Draws, Split
 from corpuspipes.datapipes._steering import graphs
 from corpuspipes.datapipes._steering.foreign import Port, flow_of
@@ -275,6 +278,21 @@ class Pipe(Steered[T_co]):
     def bucket_by_length(self, batch_size: int | None = None, **options: Any) -> "Pipe[list[T_co]]":
         """Batches of records of like length. `LengthBucketer` has the arguments."""
         return self._through("bucket_by_length", LengthBucketer, batch_size, **options)  # type: ignore[no-any-return]
+
+    @form
+    def pack(
+        self, length: int, *, pad: int | None = None, whole: bool = False, overflow: Overflow = "split"
+    ) -> "Pipe[Row]":
+        """Rows of `length` tokens, as `Records.pack` makes them. Each worker reads all documents, so `save` first."""
+        stage = Pack.checked(length, pad, whole, overflow)
+        if whole:
+            raise CorpusError("pack(whole=True) needs every length beforehand, and this pipe cannot seek. save() it.")
+        return Stream(Counted(stage, self._flow), self._then(call("pack", length, pad=pad)), self)
+
+    @form
+    def locate(self, position: int) -> list[tuple[str, int]]:
+        """Where a record came from. Only a seekable pipe knows that."""
+        raise CorpusError("This pipe cannot seek, so it cannot locate a record. save() it, which keeps the origins.")
 
     if TYPE_CHECKING:
 

@@ -8,12 +8,16 @@ import numpy as np
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from corpuspipes._arguments import at_least
+from corpuspipes._errors import CorpusError
+from corpuspipes._index.base import origins_of
 from corpuspipes._index.choices import Enumerated, Selected, Transformed, contiguous_part, zip_shortest
-from corpuspipes._index.plans import Cycled, Joined, Plan, Reshuffled, Settled, View
-from corpuspipes._index.shuffling import Permuted
+from corpuspipes._index.packing import Overflow, Row
+from corpuspipes._index.plans import Cycled, Epoch, Joined, Plan, Reshuffled, Settled, View
+from corpuspipes._index.shuffling import Permuted, within_fences
 from corpuspipes._index.views import Mapped, Slice, Zip
 from corpuspipes.datapipes._chains import Chain, call
 from corpuspipes.datapipes._flows import Counted, Evening, Flow, Sought
+from corpuspipes.datapipes._packing import Pack, buckets_over
 from corpuspipes.datapipes._pipe import Pipe, SplitPart, Stream, as_pipe
 from corpuspipes.datapipes._splitting import Draws, SplitPlan
 from corpuspipes.datapipes._stages import Window
@@ -62,7 +66,7 @@ class Records(Pipe[T_co]):
         return pipe
 
     def _switch_shuffle(self, shuffle: bool) -> None:
-        self._flow = Sought(Reshuffled(self._plan) if shuffle else Settled(self._plan), self._even)
+        self._flow = Sought(Reshuffled(self._plan, within_fences) if shuffle else Settled(self._plan), self._even)
         self._chain = self._chain.reshuffled() if shuffle else Chain(self._chain.text)
 
     def skip(self, offset: int) -> "Records[T_co]":
@@ -197,6 +201,53 @@ class Records(Pipe[T_co]):
         pipe = Records(plan, self, step=step)
         pipe._chain = pipe._chain.cut(step)
         return pipe
+
+    @form
+    def pack(
+        self, length: int, *, pad: int | None = None, whole: bool = False, overflow: Overflow = "split"
+    ) -> "Records[Row]":
+        """Rows of `length` tokens, as dicts of arrays: `input_ids`, and `position_ids` that restart at each document.
+
+        Args:
+            length: The tokens in a row. Documents are laid end to end, and cut into consecutive rows.
+            pad: Keep the last, short row, filled up with this token. Without it that row is dropped.
+            whole: Place whole documents by best fit, pad every row (by default with 0) and add `attention_mask`.
+            overflow: With `whole`, what becomes of a document longer than a row: "split" loses no token,
+                "truncate" keeps its start, "drop" leaves it out, and "error" names it.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> documents = cp.datapipes.IterToMapConverter([[1, 2, 3], [4, 5, 6, 7]]).to_iter_datapipe()
+            >>> [(row["input_ids"].tolist(), row["position_ids"].tolist()) for row in documents.pack(4, pad=0)]
+            [([1, 2, 3, 4], [0, 1, 2, 0]), ([5, 6, 7, 0], [0, 1, 2, 0])]
+        """
+        plan = Pack.checked(length, pad, whole, overflow).over(self._plan)
+        return Records(plan, self, step=call("pack", length, pad=pad, whole=whole or None))
+
+    def bucket_by_length(self, batch_size: int | None = None, **options: Any) -> Any:
+        """Lists of records of like length: seekable for stored tokens. `LengthBucketer` has the arguments."""
+        if (plan := buckets_over(self._plan, batch_size, **options)) is None:
+            return super().bucket_by_length(batch_size, **options)
+        return Records(plan, self, step=call("bucket_by_length", batch_size=batch_size, **options))
+
+    @form
+    def locate(self, position: int) -> list[tuple[str, int]]:
+        """The (file, record number) of everything that went into one record, through `save`, `pack` and `mix`.
+
+        Args:
+            position: Which record of this pipe. Positions and record numbers count from 0.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> cp.files(cp.__file__).read_lines().skip(2).locate(1) == [(cp.__file__, 3)]
+            True
+        """
+        if self._plan.reshuffles():
+            raise CorpusError(
+                "This pipe has a new order in each epoch, so a position names no one record. "
+                "Ask loader.locate(step), or to_map_dataset().locate(position), or give shuffle() a seed=."
+            )
+        return origins_of(self._plan.open(Epoch(None)), position)
 
     def even_shards(self, how: Evening = "drop") -> "Records[T_co]":
         """Give every shard as many records, by dropping the last few or by repeating the first few."""

@@ -1,0 +1,217 @@
+"""Rows of a fixed number of tokens: consecutive windows, or whole documents placed by best fit."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from corpuspipes._errors import CorpusError
+from corpuspipes._index import documents
+from corpuspipes._index.base import Array, Index, Positions, by_chunk
+from corpuspipes._index.best_fit import best_fit, ranges
+from corpuspipes._index.origins import Origins
+from corpuspipes._index.regrouping import Memo, Regrouped
+from corpuspipes._index.shuffling import within_fences
+from corpuspipes._index.tokens import Integers
+from corpuspipes._index.views import Slice
+
+Row = dict[str, Integers]
+Overflow = Literal["split", "truncate", "drop", "error"]
+
+_TOKENS_AT_ONCE = 1 << 20
+
+
+class _Former:
+    """Makes rows. Padding has position 0 throughout, so that nothing is ever predicted from it or for it."""
+
+    def __init__(self, size: int, pad: int | None, dtype: np.dtype[Any]) -> None:
+        fits = pad is None or np.iinfo(dtype).min <= pad <= np.iinfo(dtype).max
+        self.blank = np.full(size, pad or 0, dtype if fits else np.int64)
+        self.ramp = np.arange(size, dtype=np.uint16 if size <= 2**16 else np.uint32)
+
+    def row(self, pieces: Iterable[Integers]) -> Row:
+        ids, positions, end = self.blank.copy(), np.zeros(len(self.ramp), self.ramp.dtype), 0
+        for piece in pieces:
+            start, end = end, end + len(piece)
+            ids[start:end], positions[start:end] = piece, self.ramp[: end - start]
+        return {"input_ids": ids, "position_ids": positions}
+
+
+def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Row]:
+    """What `Windows` gives, from one pass over documents that need not seek."""
+    former, pieces, room = _Former(size, pad, np.dtype(np.int64)), list[Integers](), size
+    for number, record in enumerate(source):
+        document = documents.as_ids(record, source, number)
+        while len(document) >= room:
+            yield former.row([*pieces, document[:room]])
+            document, pieces, room = document[room:], [], size
+        pieces.append(document)
+        room -= len(document)
+    if pad is not None and room < size:
+        yield former.row(pieces)
+
+
+class _Runs(NamedTuple):
+    runs: list[documents.Run]
+    starts: list[int]  # In tokens, and then the total.
+    former: _Former
+    fences: list[int]
+
+
+class Windows(Regrouped[Row, _Runs]):
+    """Row i is the tokens from `i * size` on, of all documents laid end to end."""
+
+    def __init__(self, source: Index[Any], memo: Memo, size: int, pad: int | None, stored: bool) -> None:
+        super().__init__(source, memo)
+        self.size, self.pad, self._stored = size, pad, stored
+
+    def _lay_out(self) -> _Runs:
+        runs = [run for run in documents.runs(self.source) if run.stop > run.start]
+        starts = [0, *accumulate(run.stop - run.start for run in runs)]
+        stretches = list(self.stretches())[:-1]
+        fences = accumulate(documents.count_tokens(Slice(self.source, *stretch)) for stretch in stretches)
+        former = _Former(self.size, self.pad, documents.token_type(self.source))
+        return _Runs(runs, starts, former, [tokens // self.size for tokens in fences])
+
+    def __len__(self) -> int:
+        rows, rest = divmod(self.layout.starts[-1], self.size)
+        return rows + (rest > 0 and self.pad is not None)
+
+    def fences(self) -> Sequence[int]:
+        return sorted({*self.layout.fences} - {0, len(self)}) if self.fenced else ()
+
+    def identity(self) -> object:
+        return ("pack", self.size, self.pad, self.layout.starts[-1], self.source.identity())
+
+    def get(self, position: int) -> Row:
+        former = self.layout.former
+        ids, positions, ramp, end = former.blank.copy(), former.ramp.copy(), former.ramp, 0
+        for run, start, stop in self._spans(position):
+            at, end = end, end + stop - start
+            ids[at:end] = run.tokens.read(start, stop)  # First, since that checks for a changed file.
+            # Python's bisect, because a few searches cost less than one call of numpy.
+            offsets = run.tokens.offsets.data
+            following = bisect_right(offsets, start)
+            while start < stop:
+                length = min(offsets[following], stop) - start
+                if at:
+                    positions[at : at + length] = ramp[:length]
+                at, start, following = at + length, start + length, following + 1
+        if end < self.size:
+            positions[end:] = 0
+        return {"input_ids": ids, "position_ids": positions}
+
+    def read(self, positions: Positions) -> Iterator[Row]:
+        return (self.get(position) for position in (positions if isinstance(positions, range) else positions.tolist()))
+
+    def locate(self, positions: Array) -> Origins:
+        asked, held = list[int](), list[int]()
+        for row, position in enumerate(positions.tolist()):
+            for run, start, stop in self._spans(position):
+                offsets = run.tokens.offsets.data
+                spanned = range(bisect_right(offsets, start) - 1, bisect_left(offsets, stop))
+                held += [number + run.shift for number in spanned if offsets[number] < offsets[number + 1]]
+            asked += [row] * (len(held) - len(asked))
+        return self.source.locate(np.array(held, np.int64)).renumbered(np.array(asked, np.int64))
+
+    def __iter__(self) -> Iterator[Row]:
+        return super().__iter__() if self._stored else windows_of(self.source, self.size, self.pad)
+
+    def _spans(self, position: int) -> list[tuple[documents.Run, int, int]]:
+        """The runs that a row reaches into, and which of their tokens it holds."""
+        runs, starts, _, _ = self.layout
+        at, left = position * self.size, self.size
+        number = bisect_right(starts, at) - 1
+        spans = []
+        while left and number < len(runs):
+            run = runs[number]
+            start = run.start + at - starts[number]
+            length = min(left, run.stop - start)
+            spans.append((run, start, start + length))
+            at, left, number = at + length, left - length, number + 1
+        return spans
+
+
+class _Pieces(NamedTuple):
+    """Row i holds the pieces from `cuts[i]` to `cuts[i + 1]`. A piece is some tokens of one document."""
+
+    cuts: Array
+    documents: Array
+    starts: Array
+    sizes: Array
+    former: _Former
+    fences: list[int]
+
+
+class _Fitted(Regrouped[Row, _Pieces]):
+    def __init__(self, source: Index[Any], memo: Memo, size: int, pad: int, overflow: Overflow) -> None:
+        super().__init__(source, memo)
+        self.size, self.pad, self.overflow = size, pad, overflow
+
+    def _lay_out(self) -> _Pieces:
+        numbers, starts, sizes = self._cut(documents.lengths(self.source))
+        orders, counts = [], []
+        for stretch in self.stretches():
+            first, last = numbers.searchsorted(stretch)
+            order, count = best_fit(sizes[first:last], self.size)
+            orders.append(order + first)
+            counts.append(count)
+        order, cuts = np.concatenate(orders), np.concatenate([[0], *counts]).cumsum()
+        former = _Former(self.size, self.pad, documents.token_type(self.source))
+        return _Pieces(cuts, numbers[order], starts[order], sizes[order], former, [*accumulate(map(len, counts))])
+
+    def _cut(self, lengths: Array) -> tuple[Array, Array, Array]:
+        """Each piece's document, start and size."""
+        if self.overflow == "split":
+            counts = -(-lengths // self.size)
+            numbers = np.repeat(np.arange(len(lengths)), counts)
+            starts = ranges(np.zeros_like(counts), counts) * self.size
+            return numbers, starts, np.minimum(lengths[numbers] - starts, self.size)
+        if self.overflow == "error" and len(long := np.flatnonzero(lengths > self.size)):
+            raise CorpusError(
+                f"{documents.named(self.source, long[0])} has {lengths[long[0]]:,} tokens, and a row holds "
+                f'{self.size:,}. {len(long):,} documents are too long. Set overflow= to "split", "truncate" or "drop".'
+            )
+        numbers = np.flatnonzero((lengths > 0) & ((lengths <= self.size) | (self.overflow == "truncate")))
+        return numbers, np.zeros_like(numbers), np.minimum(lengths[numbers], self.size)
+
+    def __len__(self) -> int:
+        return len(self.layout.cuts) - 1
+
+    def fences(self) -> Sequence[int]:
+        return sorted({*self.layout.fences} - {0, len(self)})
+
+    def identity(self) -> object:
+        return ("pack whole", self.size, self.pad, self.overflow, len(self), self.source.identity())
+
+    def get(self, position: int) -> Row:
+        return next(self._gather(np.array([position])))
+
+    def read(self, positions: Positions) -> Iterator[Row]:
+        return by_chunk(positions, self._gather, -(-_TOKENS_AT_ONCE // self.size))
+
+    def locate(self, positions: Array) -> Origins:
+        chosen, counts = self._chosen(positions)
+        return self.source.locate(self.layout.documents[chosen]).renumbered(np.repeat(np.arange(len(counts)), counts))
+
+    def _chosen(self, positions: Array) -> tuple[Array, Array]:
+        cuts = self.layout.cuts
+        counts = cuts[positions + 1] - cuts[positions]
+        return ranges(cuts[positions], counts), counts
+
+    def _gather(self, positions: Array) -> Iterator[Row]:
+        layout, (chosen, counts) = self.layout, self._chosen(positions)
+        found = iter(
+            documents.pieces(self.source, layout.documents[chosen], layout.starts[chosen], layout.sizes[chosen])
+        )
+        for count in counts.tolist():
+            pieces, mask = list(islice(found, count)), np.zeros(self.size, np.uint8)
+            mask[: sum(map(len, pieces))] = 1
+            yield layout.former.row(pieces) | {"attention_mask": mask}
+
+
+def whole_documents(source: Index[Any], memo: Memo, size: int, pad: int, overflow: Overflow) -> Index[Row]:
+    """Best fit gives its rows sorted by length, which is no order to train in. So they get one fixed other order."""
+    return within_fences(_Fitted(source, memo, size, pad, overflow), seed=0)

@@ -1,0 +1,129 @@
+"""The documents of one file of tokens."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from corpuspipes._bytes.handles import pooled
+from corpuspipes._bytes.local import LocalBytes
+from corpuspipes._errors import FileChanged, ParseError
+from corpuspipes._index.base import Array, Positions
+from corpuspipes._index.tokens import Integers, Tokens
+from corpuspipes._leaves.base import Leaf
+from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of
+from corpuspipes._storage.files import Derived, File, UserFile
+
+_LONGEST_LIST = 1 << 26  # Tokens. As Python's integers they take over 2 GB.
+
+
+@dataclass(frozen=True)
+class TokenReader:
+    dtype: str | None = None
+    eos: int | None = None
+
+    def with_documents(self, files: Iterable[File]) -> Iterator[File]:
+        """Each file of tokens or, where it holds documents, the file of their offsets that is made from it."""
+        listed = list(files)
+        indexes = [file for file in listed if file.name.endswith(".idx")]
+        unused = set(indexes)
+        for file in listed:
+            if not file.name.endswith(".idx"):
+                index = _index_of(file, indexes)
+                unused.difference_update(index)
+                step = FindDocuments(self.dtype, None if index else self.eos)
+                yield Derived(file.name, file.folder, (file, *index), step) if index or self.eos is not None else file
+        if unused:
+            raise ParseError(f"{min(file.name for file in unused)} is an index, and holds no tokens. Name its .bin.")
+
+    def open(self, file: File) -> "TokenFile":
+        return TokenFile(file, self.dtype)
+
+
+def _index_of(file: File, listed: list[File]) -> list[File]:
+    name = PurePosixPath(file.name).stem + ".idx"
+    if isinstance(file, UserFile):
+        path = file.path.with_suffix(".idx")
+        same: list[File] = [index for index in listed if isinstance(index, UserFile) and index.path == path]
+        return same[:1] or ([UserFile(name, file.folder, path)] if path.exists() else [])
+    if len(found := [index for index in listed if index.name == name]) > 1:
+        raise ParseError(f"Several files are called {name}. Read each folder by itself, and join them with +.")
+    return found
+
+
+class TokenFile(Leaf[list[int]]):
+    """A file with no documents marked in it is one document."""
+
+    def __init__(self, file: File, dtype: str | None) -> None:
+        marked = isinstance(file, Derived) and isinstance(file.step, FindDocuments)
+        self._inputs: tuple[File, ...] = file.inputs if marked else (file,)  # type: ignore[attr-defined]
+        self._offsets, self._dtype = file if marked else None, dtype
+        self._opened: _Opened | None = None
+
+    def tokens(self) -> "_Opened":
+        self._opened = self._opened or _Opened(self._inputs, self._offsets, self._dtype)
+        return self._opened
+
+    def __len__(self) -> int:
+        return self.tokens().count
+
+    def is_indexed(self) -> bool:
+        return self._opened is not None
+
+    def label(self) -> str:
+        return self._inputs[0].label()
+
+    def identity(self) -> object:
+        return ("tokens", self.tokens().total, len(self), *self.tokens().samples)
+
+    def get(self, position: int) -> list[int]:
+        tokens = self.tokens()
+        start, stop = tokens.offsets[position : position + 2].tolist()
+        if stop - start > _LONGEST_LIST:
+            raise ParseError(
+                f"Record {position} of {self.label()} has {stop - start:,} tokens, which is too many for a list. "
+                "Call pack() on the pipe, or set eos= to the token that ends a document."
+            )
+        document: list[int] = tokens.read(start, stop).tolist()
+        return document
+
+    def read(self, positions: Positions) -> Iterator[list[int]]:
+        return (self.get(position) for position in positions)
+
+
+class _Opened(Tokens):
+    def __init__(self, inputs: tuple[File, ...], offsets: File | None, dtype: str | None) -> None:
+        data, *index = (file.fetch() for file in inputs)
+        self._bytes, self._file = LocalBytes(data), offsets
+        head = self._bytes.read(0, HEAD)
+        self._layout = layout_of(inputs[0].label(), head, self._bytes.size, dtype, index[0].path if index else None)
+        self._made = offsets and offsets.fetch()
+        self.count = len(self.offsets) - 1
+        self.samples = [file.stamp.sample for file in (data, self._made) if file]
+
+    @property
+    def total(self) -> int:
+        return self._layout.total
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._layout.dtype
+
+    @property
+    def offsets(self) -> Array:
+        return self._mapped if self._file else np.array([0, self.total] if self.total else [0])
+
+    def read(self, start: int, stop: int) -> Integers:
+        dtype, first, _ = self._layout
+        return np.frombuffer(self._bytes.read(first + start * dtype.itemsize, first + stop * dtype.itemsize), dtype)
+
+    @pooled
+    def _mapped(self) -> Array:
+        assert self._file
+        assert self._made
+        found = self._file.fetch()
+        if found.origin != self._made.origin:
+            raise FileChanged(f"{self._file.label()} changed after it was opened. Make the pipe anew.")
+        return np.asarray(np.load(found.path, mmap_mode="r"))

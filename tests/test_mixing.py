@@ -1,0 +1,122 @@
+"""Mixes with names, totals and phases, against plain lists."""
+
+import random
+from collections import Counter
+from itertools import cycle, islice
+
+import numpy as np
+import pytest
+from torch.utils.data import DataLoader
+
+import corpuspipes as cp
+from tests.helpers import assert_records
+from tests.tokens import turns
+
+WEIGHTS = [0, 1, 1, 2, 7, 0.3, 1 / 3, 0.1234567890123456, 1e-3, 1e30]
+
+
+def random_weights(pick, count):
+    weights = pick.choices(WEIGHTS[: pick.choice([5, 9, 10])], k=count)
+    return weights if any(weights) else [1] * count
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_mix_equals_taking_turns_among_lists(numbers, seed):
+    pick = random.Random(seed)
+    lengths = pick.choices([1, 4, 30, 100], k=pick.choice([1, 2, 3, 5, 11]))
+    lists = [list(range(100 * i, 100 * i + length)) for i, length in enumerate(lengths)]
+    sources = {f"s{i}": numbers(1100).skip(100 * i).take(length) for i, length in enumerate(lengths)}
+    phases = [(pick.choice([0, 3, 150]), random_weights(pick, len(lists))) for _ in range(pick.randint(1, 3))]
+
+    def check(pipe, expected):
+        assert_records(pipe, expected)
+        taken = Counter(record // 100 for record in expected)
+        assert pipe.usage() == {f"s{i}": {"records": taken[i], "passes": taken[i] / n} for i, n in enumerate(lengths)}
+        assert [pipe.locate(i)[0][1] for i in range(min(len(expected), 20))] == expected[:20]
+
+    endless = [cycle(records) for records in lists]
+    expected = [next(endless[source]) for length, weights in phases for source in islice(turns(weights), length)]
+    check(cp.mix(sources, phases=phases), expected)
+    total, weights = phases[0]
+    check(cp.mix(sources, dict(reversed([*zip(sources, weights, strict=True)])), total=total), expected[:total])
+    expected = []
+    for source in turns(weights):
+        if not lists[source]:
+            break
+        expected.append(lists[source].pop(0))
+    check(cp.mix(sources, weights), expected)
+
+
+@pytest.mark.parametrize("weights", [range(1, 301), np.random.default_rng(0).random(300)], ids=["whole", "long"])
+def test_many_sources_far_into_a_mix(numbers, weights):
+    base = numbers(3000)
+    mixed = cp.mix([base.skip(10 * i).take(10) for i in range(300)], weights, total=10**15)
+    assert [record // 10 for record in mixed.take(3000)] == list(islice(turns(weights), 3000))
+    positions, records = random.Random(0).sample(range(10**15), 500), mixed.to_map_dataset()
+    assert records.__getitems__(positions) == [records[i] for i in positions]
+    assert records[-2500:] == [records[i] for i in range(-2500, 0)]
+
+
+def test_a_shuffled_source_has_a_new_order_in_each_pass_and_epoch(numbers):
+    mixed = cp.mix([numbers(20).shuffle(), numbers(100, 400).shuffle()], [1, 1], total=120)
+    loader = cp.ResumableLoader(mixed, None)
+    first, second = list(loader), list(loader)
+    passes = [tuple(epoch[::2][start : start + 20]) for epoch in (first, second) for start in (0, 20, 40)]
+    assert len(set(passes)) == 6 and all(sorted(one) == list(range(20)) for one in passes)
+    assert len(set(first[1::2])) == 60 and set(first[1::2]) != set(second[1::2])
+
+
+def test_a_loader_permutes_the_records_of_the_mix_itself(numbers):
+    mixed = cp.mix([numbers(20), numbers(100, 400)], [1, 1], total=120)
+    shuffled = list(cp.ResumableLoader(mixed, None, shuffle=True))
+    assert shuffled != list(mixed) and sorted(shuffled) == sorted(mixed)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda pipe: pipe,
+        lambda pipe: pipe.skip(7).take(5060).map(int),
+        lambda pipe: pipe + pipe.take(0),
+        lambda pipe: pipe.zip(pipe).map(max),
+        lambda pipe: cp.mix([pipe, pipe]),
+    ],
+)
+def test_loaders_shuffle_within_phases(numbers, after):
+    sources = {name: numbers(10_000 * i, 10_000 * i + 5000) for i, name in enumerate("abc")}
+    pipe = after(cp.mix(sources, phases=[(50, {"a": 1}), (5000, {"b": 1}), (30, {"c": 1})]))
+    expected = list(pipe)
+    resumable = cp.ResumableLoader(pipe, 1000, shuffle=True, collate_fn=list)
+    orders = [[record for batch in loader for record in batch] for loader in (resumable, resumable)]
+    orders.append([record for batch in DataLoader(pipe, 1000, shuffle=True, collate_fn=list) for record in batch])
+    orders.append(list(pipe.set_shuffle(True)))
+    for order in orders:
+        assert sorted(order) == sorted(expected)
+        assert [record // 10_000 for record in order] == [record // 10_000 for record in expected]
+    assert len({tuple(order[:30]) for order in [expected, *orders]}) == 5
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_each_rank_gets_each_phase_in_proportion(numbers, shuffle):
+    mixed = cp.mix([numbers(10), numbers(10, 20)], phases=[(2000, [1, 1]), (2000, [3, 1])])
+    for rank in range(4):
+        batches = cp.ResumableLoader(mixed, 500, shuffle, rank=rank, world_size=4)
+        assert [(batch < 10).float().mean().item() for batch in batches] == pytest.approx([0.5, 0.75], abs=0.06)
+
+
+def test_wrong_arguments(numbers):
+    sources = {"a": numbers(3), "b": numbers(0)}
+    for options, problem in [
+        ({"weights": {"a": 1}}, "Make them match"),
+        ({"phases": [(3, {"a": 1, "c": 1})]}, "Make them match"),
+        ({"phases": []}, "one or more"),
+        ({"phases": [3, [1, 1]]}, "one or more"),
+        ({"phases": [(3, [1, 0])], "weights": [1, 1]}, "Leave weights"),
+        ({"phases": [(3, [1, 0])], "total": 4}, "Leave weights"),
+        ({"total": -1}, "total"),
+    ]:
+        with pytest.raises(ValueError, match=problem):
+            cp.mix(sources, **options)
+    with pytest.raises(cp.CorpusError, match="'b' of the mix is empty"):
+        len(cp.mix(sources, [1, 1], total=4))
+    assert list(cp.mix(sources, total=4)) == [0, 1, 2, 0]
