@@ -1,5 +1,6 @@
 """Crashes and races, each decided by a seed. test_faults.py runs a few of them, and soak.py many."""
 
+import errno
 import os
 import random
 import signal
@@ -7,9 +8,12 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
+import portalocker
 from torch.utils.data import DataLoader
 
 import corpuspipes as cp
@@ -26,6 +30,19 @@ PHASES = {
     "indexing": ("locator.py", "_at"),
     "spooling": ("spool.py", "_write"),
 }
+LOCKS = ["working", "idle", "ENOSYS", "ENOLCK"]
+
+
+@contextmanager
+def locks_that_are(kind):
+    """Replace `flock`, for children too: by one that excludes nobody, or by one that fails with that errno."""
+
+    def flock(descriptor, operation):
+        if kind != "idle":
+            raise OSError(getattr(errno, kind), "no locks here")
+
+    with nullcontext() if kind == "working" else patch.object(portalocker.portalocker, "LOCKER", flock):
+        yield
 
 
 @cache
@@ -114,8 +131,30 @@ def crash(server, folder, phase, seed, signal_number=signal.SIGKILL):
     assert not any(folder.exists() for folder in abandoned)  # The killed run's scratch folder is swept.
 
 
-def race(server, folder, seed, kind="processes"):
-    """Eight readers start on one cold root. Each must get every record, from one download of each file."""
+def race(server, folder, seed, kind="processes", locks="working"):
+    """Eight readers start on one cold root. Each must get every record and, if locks work, share one download."""
+    with locks_that_are(locks):
+        _race(server, folder, seed, kind)
+    assert locks != "working" or sorted(request.name for request in server.requests) == sorted(corpus()[0])
+    assert not litter(folder)
+    server.requests.clear()
+    assert Child(read_everything, folder).result()  # What they left is right, and needs no download.
+    assert not server.requests
+
+
+def race_with_kills(server, folder, seed):
+    """With no lock to keep them apart, four readers go on while four others are killed."""
+    server.files.update(corpus()[0])
+    pick = random.Random(seed)
+    with locks_that_are("idle"):
+        doomed = [(pick.choice(list(PHASES)), pick.randrange(1, 300)) for _ in range(4)]
+        children = [Child(traced, folder, phase, line, signal.SIGKILL) for phase, line in doomed]
+        children += [Child(read_everything, folder) for _ in range(4)]
+        assert [child.result() for child in children][4:] == [True] * 4
+        assert Child(read_everything, folder).result()
+
+
+def _race(server, folder, seed, kind):
     server.files.update(corpus()[0])
     server.requests.clear()
     pick = random.Random(seed)
@@ -138,5 +177,3 @@ def race(server, folder, seed, kind="processes"):
     else:
         children = [Child({"threads": threads, "workers": workers}[kind])]
     assert all([child.result() for child in children])  # noqa: C419 - every child must be waited for
-    assert sorted(request.name for request in server.requests) == sorted(corpus()[0])
-    assert not litter(folder)

@@ -5,6 +5,9 @@ import re
 import sys
 import termios
 import time
+import zlib
+from email.utils import formatdate
+from pathlib import Path
 
 import pytest
 from torch.utils.data.datapipes.iter import IterableWrapper
@@ -13,6 +16,7 @@ import corpuspipes as cp
 from corpuspipes.datapipes import Downloader, Source
 from tests.guard.sitecustomize import ForbiddenAddress
 from tests.helpers import Child, files_in, md5
+from tests.test_archives import zstd
 
 DATA = random.Random(0).randbytes(200_000)
 HTML = {"Content-Type": "text/html; charset=utf-8"}
@@ -64,8 +68,25 @@ def test_two_urls_of_one_name_do_not_collide(server, tmp_path):
     server.files.update({"a/x.txt": b"1\n", "b/x.txt": b"2\n"})
     downloads = Downloader([server.url("a/x.txt"), server.url("b/x.txt")])
     assert list(downloads.read_lines()) == ["1", "2"]
+    assert list(downloads.cache(tmp_path).read_lines()) == ["1", "2"]
     with pytest.raises(ValueError, match="Two downloads"):
-        list(downloads.cache(tmp_path))
+        list(Downloader([Source("x.txt", {server.url(f"{name}/x.txt"): None}) for name in "ab"]).cache(tmp_path))
+
+
+@pytest.mark.parametrize("first", ["a URL", "a URL, before there were claims", "a Source", "an unverified Source"])
+def test_a_second_url_of_one_name_gets_a_path_of_its_own(server, tmp_path, first):
+    server.files.update({"a/x.txt": b"1\n", "b/x.txt": b"2\n"})
+    source = Source("x.txt", {server.url("a/x.txt"): md5(b"1\n" if first == "a Source" else b"")})
+    a = Downloader(source if "Source" in first else server.url("a/x.txt"), verify=False).cache(tmp_path)
+    b = Downloader(server.url("b/x.txt")).cache(tmp_path)
+    assert list(a) == [str(tmp_path / "x.txt")]
+    if "claims" in first:
+        next(tmp_path.rglob("*.owner")).unlink()
+    for _ in range(2):
+        paths = [*b, *a]
+        assert [Path(path).read_text() for path in paths] == ["2\n", "1\n"]
+        assert [list(files.read_lines()) for files in (b, a)] == [["2"], ["1"]]
+    assert len(server.requests) == 2
 
 
 def test_a_url_without_a_hash_is_not_served_anothers_copy(server, tmp_path):
@@ -103,6 +124,28 @@ def test_retry_after_is_obeyed(get, server, status):
     ]
     assert get() == DATA
     assert times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "waits"),
+    [
+        (429, {"Retry-After": "1.5"}, [1.5]),
+        (429, {"Retry-After": "soon"}, []),
+        (503, {"Retry-After": "9" * 400}, [310]),
+        (503, {"Retry-After": "Mon, 01 Jan 2024 00:00:00 GMT"}, []),
+        (429, {"RateLimit": '"api";r=0;t=55'}, [56]),
+        (429, {"RateLimit": '"day";r=7;t=9000, "resolvers"; t=299; r=0'}, [300]),
+        (429, {"RateLimit": '"api";r=0;t=55', "Retry-After": 2}, [2]),
+        (500, {"RateLimit": '"api";r=12;t=55'}, []),
+        *((status, {}, []) for status in range(520, 525)),
+    ],
+)
+def test_a_request_is_repeated_after_the_wait_that_is_asked_for(get, server, monkeypatch, status, headers, waits):
+    slept = []
+    monkeypatch.setattr(time, "sleep", slept.append)
+    server.scripts["file"] = [lambda request: request.reply(status, headers=headers)]
+    assert get() == DATA
+    assert slept == waits
 
 
 BAD_REPLIES = {
@@ -174,6 +217,38 @@ def test_a_file_that_changes_between_parts_is_not_spliced(get, server, behaviour
     assert get({"file": md5(DATA) if hashed else None}) == DATA
 
 
+@pytest.mark.parametrize("status", [400, 403, 412, 416, 500, 501])
+def test_a_server_that_refuses_ranges_is_asked_without_one(get, server, status):
+    def refusing(request):
+        return request.reply(status) if "Range" in request.headers else request.serve()
+
+    server.scripts["file"] = [cut(1000), refusing, refusing]
+    assert get(retries=0) == DATA
+    assert ranges(server) == [None, "bytes=1000-", None]
+
+
+@pytest.mark.parametrize("reply", [(404,), (503,), (200, b"<p>Sign in", HTML)])
+def test_a_refusal_of_the_whole_file_keeps_the_part(get, server, reply):
+    server.scripts["file"] = [cut(1000), *[lambda request: request.reply(*reply)] * 2]
+    with pytest.raises(cp.DownloadError):
+        get(retries=0)
+    server.scripts.clear()
+    assert get() == DATA
+    assert server.requests[-1].sent == len(DATA) - 1000
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+def test_a_fresh_date_is_no_validator(get, server, hashed):
+    headers = {"ETag": None, "Last-Modified": formatdate(usegmt=True)}
+
+    def old_version(request):
+        request.reply(200, DATA[::-1], headers, cut_at=1000)
+
+    server.scripts["file"] = [old_version, *[cut(None, headers=headers)] * 2]
+    assert get({"file": md5(DATA) if hashed else None}) == DATA
+    assert not any("If-Range" in request.headers for request in server.requests)
+
+
 def test_a_date_serves_as_the_validator(get, server):
     headers = {"ETag": None, "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
     server.scripts["file"] = [cut(1000, headers=headers), cut(None, headers=headers)]
@@ -187,6 +262,90 @@ def test_content_encoding(get, server, name, layers):
     server.files["file"] = gzip.compress(content) if layers else content
     server.scripts["file"] = [cut(at, headers={"Content-Encoding": "gzip"}) for at in (1000, None)]
     assert get({"file": md5(content)}, name) == content
+
+
+CODED = {
+    "deflate": zlib.compress,
+    "Deflate": lambda data: zlib.compress(data, wbits=-15),
+    "zstd": zstd.compress,
+    "x-gzip": gzip.compress,
+    "deflate, gzip": lambda data: gzip.compress(zlib.compress(data)),
+    "identity": bytes,
+    "UTF-8": bytes,
+}
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+@pytest.mark.parametrize("coding", CODED)
+def test_every_coding_is_undone(get, server, coding, hashed):
+    content = DATA + bytes(3_000_000)
+    server.files["file"] = CODED[coding](content)
+    server.scripts["file"] = [cut(at, headers={"Content-Encoding": coding}) for at in (1000, None)]
+    assert get({"file": md5(content) if hashed else None}) == content
+
+
+@pytest.mark.parametrize(
+    ("coding", "body"),
+    [("br", DATA), ("deflate", zlib.compress(DATA)[:-3]), ("deflate", zlib.compress(DATA) + b"x")],
+    ids=["unknown", "cut", "overlong"],
+)
+def test_a_coding_that_is_not_undone_is_refused_unless_the_hash_matches(get, server, tmp_path, coding, body):
+    server.scripts["file"] = [lambda request: request.reply(200, body, {"Content-Encoding": coding})] * 2
+    with pytest.raises(cp.DownloadError, match=coding):
+        get({"file": None})
+    assert [path.suffix for path in files_in(tmp_path)] == [".lock"]
+    assert get({"file": md5(body)}) == body
+
+
+@pytest.mark.parametrize(("name", "hash_of"), [("a.gz", "stored"), ("a", "stored"), ("a.txt", "text"), ("a.gz", None)])
+def test_an_object_that_google_cloud_storage_would_unpack(get, server, name, hash_of):
+    contents = {"stored": gzip.compress(DATA), "text": DATA}
+
+    def storage(request):
+        headers = {"x-goog-stored-content-encoding": "gzip"}
+        if "gzip" in request.headers["Accept-Encoding"]:
+            return request.reply(200, contents["stored"], headers | {"Content-Encoding": "gzip"})
+        return request.reply(200, DATA, headers | {"Content-Length": None})
+
+    server.scripts["file"] = [storage] * 2
+    assert get({"file": hash_of and md5(contents[hash_of])}, name) == contents[hash_of or "stored"]
+
+
+@pytest.mark.parametrize("content", [DATA, DATA * 11, b"<html>A page that is the data"], ids=["small", "large", "page"])
+@pytest.mark.parametrize("status", [200, 203])
+def test_the_hash_outweighs_the_label(get, server, content, status):
+    server.scripts["file"] = [lambda request: request.reply(status, content, HTML)]
+    assert get({"file": md5(content)}) == content
+    assert len(server.requests) == 1
+
+
+def test_a_mislabelled_file_resumes(get, server):
+    server.files["file"] = DATA * 11
+    server.scripts["file"] = [cut(1_500_000, headers=HTML), cut(None, headers=HTML)]
+    assert get({"file": md5(DATA * 11)}) == DATA * 11
+    assert ranges(server) == [None, "bytes=1500000-"]
+
+
+def test_the_last_errors_remedies_work(get, server, tmp_path, monkeypatch):
+    with pytest.raises(cp.CorruptDownload, match="pass verify=False"):
+        get({"file": md5(b"another edition")})
+    assert get({"file": md5(b"another edition")}, verify=False) == DATA
+    with pytest.raises(cp.DownloadError, match=r"CORPUSPIPES_MIRROR .* holds Set/gone\.") as caught:
+        get({"gone": md5(DATA)}, "gone")
+    assert "verify" not in str(caught.value)
+    server.files["mirror/Set/gone"] = DATA
+    monkeypatch.setenv("CORPUSPIPES_MIRROR", server.url("mirror"))
+    assert get({"gone": md5(DATA)}, "gone") == DATA
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+def test_a_download_that_does_not_unpack_is_kept_if_it_has_its_hash(server, tmp_path, hashed):
+    server.files["a.zip"] = DATA
+    files = Downloader(Source("a.zip", {server.url("a.zip"): md5(DATA) if hashed else None})).cache(tmp_path)
+    for _ in range(2):
+        with pytest.raises(cp.ArchiveError, match="damaged"):
+            list(files.unpack("a.txt"))
+    assert ((tmp_path / "a.zip").exists(), len(server.requests)) == ((True, 1) if hashed else (False, 2))
 
 
 def test_a_redirect_keeps_the_range(get, server):
@@ -218,6 +377,23 @@ def test_drives_form_is_submitted_with_its_cookie_for_each_part(get, server):
         "NID=1",
         "bytes=1000-",
     )
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        '<a id="uc-download-link" href="/uc?confirm=t&amp;id=1">',
+        '<a href="/uc?export=download&amp;confirm=t&amp;id=1">',
+    ],
+)
+def test_drives_link_is_followed(get, server, link):
+    server.files["uc"] = DATA
+    page = f'<a href="/open?id=1">data.zip</a> is too large to scan. {link}Download anyway</a>'.encode()
+    server.scripts["uc"] = [
+        lambda request: request.reply(200, gzip.compress(page), HTML | {"Content-Encoding": "gzip"})
+    ]
+    assert get({"uc": None}) == DATA
+    assert server.requests[-1].path.endswith("confirm=t&id=1")
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,15 @@
-"""Streams bytes out of compressed files and archives. Nothing is extracted by name, and links are never followed."""
+"""Streams bytes out of compressed files and archives. Nothing is extracted by name, and no link leads out of one."""
 
 import io
 import shutil
 import tarfile
+import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from corpuspipes._errors import ArchiveError, CorpusError
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS, TAR_SUFFIXES
@@ -19,8 +20,20 @@ _ALWAYS_ALLOWED_BYTES = 256 << 20
 _BLOCK = 1 << 20
 
 _DAMAGE = (*ERRORS, tarfile.TarError, zipfile.BadZipFile)
+_UTF8_FLAG = 0x800
 
-Member = tuple[tuple[str, ...], IO[bytes]]
+Parts = tuple[str, ...]
+Member = tuple[Parts, IO[bytes]]
+_Content = IO[bytes] | Parts | None  # A file's bytes, the name that a hard link shares them with, or neither.
+
+
+class Name(NamedTuple):
+    inner_tar: Parts  # Empty for a member of the archive itself.
+    parts: Parts
+
+
+class Unreadable(ArchiveError):
+    """One member cannot be read, though the others may."""
 
 
 def suffix(name: str) -> str:
@@ -64,6 +77,10 @@ def _metered(stream: IO[bytes], budget: _Budget) -> Any:
     return _Metered(stream, budget)  # Any: it has the `read` of an IO[bytes], which is all that callers use.
 
 
+def copy_within_limit(stream: IO[bytes], output: IO[bytes], packed: Path, max_expansion: int) -> None:
+    shutil.copyfileobj(_metered(stream, _Budget(packed, max_expansion)), output, _BLOCK)
+
+
 @contextmanager
 def reporting_damage(archive: Path) -> Iterator[None]:
     try:
@@ -74,55 +91,115 @@ def reporting_damage(archive: Path) -> Iterator[None]:
             raise
         raise Damaged(
             f"{archive} is damaged or is not what its name says ({error}). "
-            "Run again if it was downloaded, and otherwise replace it."
+            "Run again if it was downloaded and has no hash. Otherwise replace it, or unpack it with another tool."
         ) from error
 
 
-def is_gzipped_twice(path: Path) -> bool:
-    with reporting_damage(path), open(path, "rb") as file:
-        return bool(COMPRESSIONS[".gz"](file).read(2) == b"\x1f\x8b")
-
-
 def members(archive: Path, within: str | None = None, max_expansion: int = MAX_EXPANSION) -> Iterator[Member]:
-    """Yield the path components and bytes of each regular file, looking inside the inner tar named `within`."""
-    # Sparse members grow on the way out of a tar, so each of the layers has a budget of its own.
-    outer, inner, contents = (_Budget(archive, max_expansion) for _ in range(3))
+    """Yield the path components and bytes of each file, looking inside the inner tar named `within`."""
+    return ((name.parts, stream) for name, stream in entries(archive, within, max_expansion, bool) if stream)
+
+
+def entries(
+    archive: Path, within: str | None, max_expansion: int, wanted: Callable[[Parts], bool]
+) -> Iterator[tuple[Name, IO[bytes] | None]]:
+    """Yield each wanted name with its bytes, or None if it is no file. A name that comes again replaces the earlier.
+
+    The bytes of a hard link have gone by when it is met, so all hard links share one more pass.
+    """
+    # Sparse members and links grow on the way out of a tar, so each of the layers has a budget of its own.
+    budget = _Budget(archive, max_expansion)
+    links: dict[Name, tuple[int, Name]] = {}  # Where each stands in the archive, and its target.
+
+    def note(name: Name, number: int, content: _Content) -> Iterator[tuple[Name, IO[bytes] | None]]:
+        links.pop(name, None)
+        if isinstance(content, tuple):
+            links[name] = number, Name(name.inner_tar, content)
+        yield name, None if content is None or isinstance(content, tuple) else _metered(content, budget)
+
+    for number, (name, content) in enumerate(_walk(archive, within, max_expansion)):
+        if wanted(name.parts):
+            yield from note(name, number, content)
+    while links:  # More than once only for a link to a link.
+        waiting: dict[Name, list[tuple[int, Name]]] = {}
+        for link, (number, target) in links.items():
+            waiting.setdefault(target, []).append((number, link))
+        links.clear()
+        for number, (name, content) in enumerate(_walk(archive, within, max_expansion)):
+            later = [link for place, link in waiting.get(name, ()) if place > number]
+            for link, copy in zip(later, _copies(content, len(later)), strict=True):
+                yield from note(link, number, copy)
+
+
+def _copies(content: _Content, count: int) -> Iterator[_Content]:
+    if count < 2 or content is None or isinstance(content, tuple):
+        yield from [content] * count
+        return
+    with tempfile.SpooledTemporaryFile(_BLOCK) as copy:
+        shutil.copyfileobj(content, copy, _BLOCK)
+        for _ in range(count):
+            copy.seek(0)
+            yield copy
+
+
+def _walk(archive: Path, within: str | None, max_expansion: int) -> Iterator[tuple[Name, _Content]]:
+    outer, inner, sparse = (_Budget(archive, max_expansion) for _ in range(3))
+    ending = PurePosixPath(within or "").parts
     with open(archive, "rb") as file:
         zipped = suffix(archive.name) == ".zip"
-        for parts, stream in _zip_members(file) if zipped else _tar_members(file, archive.name, outer):
-            nested = within is not None and _ends_with(parts, within)
-            for name, data in _tar_members(stream, parts[-1], inner) if nested else [(parts, stream)]:
-                yield name, _metered(data, contents)
+        for parts, content in _zip_members(file) if zipped else _tar_members(file, archive.name, outer):
+            if ending and parts[-len(ending) :] == ending and content and not isinstance(content, tuple):
+                found = ((Name(parts, name), data) for name, data in _tar_members(content, parts[-1], inner))
+            else:
+                found = (entry for entry in [(Name((), parts), content)])
+            for name, data in found:
+                yield name, data if data is None or isinstance(data, tuple) else _metered(data, sparse)
 
 
-def _zip_members(file: BinaryIO) -> Iterator[Member]:
+def zip_parts(name: str) -> Parts:
+    """Windows tools write backslashes, and many write UTF-8 without the flag, which is then read as code page 437."""
+    with suppress(UnicodeError):
+        name = name.encode("cp437").decode()
+    return PurePosixPath(name.replace("\\", "/")).parts
+
+
+class _Refusing(io.BufferedIOBase):
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def read(self, size: int | None = -1) -> bytes:
+        raise Unreadable(self._message)
+
+
+def _zip_members(file: BinaryIO) -> Iterator[tuple[Parts, _Content]]:
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
-            is_link = (info.external_attr >> 28) == 0o12
-            if not info.is_dir() and not is_link:
+            name = info.filename.replace("\\", "/")
+            parts = PurePosixPath(name).parts if info.flag_bits & _UTF8_FLAG else zip_parts(name)
+            if (info.external_attr >> 28) == 0o12:  # A symbolic link.
+                yield parts, None
+            elif not name.endswith("/"):
                 try:
-                    stream = archive.open(info)
+                    stream: Any = archive.open(info)
                 except RuntimeError as error:  # Encrypted, or packed by a method that zipfile lacks.
-                    raise ArchiveError(f"{file.name}: {error}. Unpack it with another tool.") from error
+                    cause = "it is encrypted" if info.flag_bits & 1 else error
+                    stream = _Refusing(f"Cannot read {name} in {file.name}: {cause}. Unpack it with another tool.")
                 with stream:
-                    yield PurePosixPath(info.filename).parts, stream
+                    yield parts, stream
 
 
-def _tar_members(file: IO[bytes], name: str, budget: _Budget) -> Iterator[Member]:
+def _tar_members(file: IO[bytes], name: str, budget: _Budget) -> Iterator[tuple[Parts, _Content]]:
     decompress = COMPRESSIONS.get(suffix(name))
     stream = _metered(decompress(file) if decompress else file, budget)
     with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header.
-            if info.isfile() and (data := archive.extractfile(info)):
-                yield PurePosixPath(info.name).parts, data
+            if info.islnk():
+                yield PurePosixPath(info.name).parts, PurePosixPath(info.linkname).parts
+            elif not info.isdir():
+                yield PurePosixPath(info.name).parts, archive.extractfile(info) if info.isfile() else None
     while stream.read(_BLOCK):  # The compression's checksum is at the very end.
         pass
-
-
-def _ends_with(parts: tuple[str, ...], name: str) -> bool:
-    wanted = PurePosixPath(name).parts
-    return parts[-len(wanted) :] == wanted
 
 
 @dataclass(frozen=True)
@@ -138,39 +215,4 @@ class Decompress:
             if not file.peek(1):
                 raise EOFError("it is empty")
             stream = COMPRESSIONS[suffix(path.name)](file)
-            shutil.copyfileobj(_metered(stream, _Budget(path, self.max_expansion)), output, _BLOCK)
-
-
-@dataclass(frozen=True)
-class Extract:
-    """Copies out the member whose whole name is `member` or, failing that, the only one that ends so."""
-
-    member: str
-    within: str | None
-    max_expansion: int
-
-    def key(self) -> object:
-        return ("extract", self.member, self.within)
-
-    def __call__(self, inputs: Sequence[Path], output: BinaryIO) -> None:
-        (path,) = inputs
-        first_names: list[str] = []
-        whole: list[str] = []
-        endings: list[str] = []
-        with reporting_damage(path):
-            for parts, stream in members(path, self.within, self.max_expansion):
-                name = "/".join(parts)
-                if len(first_names) < 20:
-                    first_names.append(name)
-                if _ends_with(parts, self.member):
-                    matches = whole if parts == PurePosixPath(self.member).parts else endings
-                    if not matches and not whole:
-                        output.seek(0)
-                        output.truncate()
-                        shutil.copyfileobj(stream, output, _BLOCK)
-                    matches.append(name)
-        matches = whole or endings
-        if not matches:
-            raise ArchiveError(f"{path} has no member {self.member!r}. Its first members are {first_names}.")
-        if len(matches) > 1:
-            raise ArchiveError(f"{self.member!r} matches {matches[:20]} in {path}. Give more of the member's path.")
+            copy_within_limit(stream, output, path, self.max_expansion)

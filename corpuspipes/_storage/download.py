@@ -1,27 +1,37 @@
 """A downloaded file: which copy is trusted, which source is asked, and what the user hears when none works."""
 
-import glob
+import errno
+import json
 import os
 import shutil
+import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from corpuspipes._errors import ArchiveError, CacheError, CorruptDownload, DownloadError
 from corpuspipes._hashing import digest
-from corpuspipes._storage.archives import MAX_EXPANSION, Decompress, is_gzipped_twice, suffix
-from corpuspipes._storage.atomic import ReadOnly, beside, locked, log, publish, without_waiting, writing
+from corpuspipes._storage import partials
+from corpuspipes._storage.archives import suffix
+from corpuspipes._storage.atomic import ReadOnly, beside, locked, log, publish, without_waiting
+from corpuspipes._storage.codings import CODINGS, decode
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.files import File, OnDisk
-from corpuspipes._storage.http import Refused, Transfer
-from corpuspipes._storage.receipts import Receipt, checksum, is_truncated, valid_receipt
+from corpuspipes._storage.http import NOT_THE_FILE, Refused, Transfer
+from corpuspipes._storage.receipts import Receipt, checksum, is_truncated, stored_receipt, valid_receipt
+from corpuspipes._storage.retry import offline
 from corpuspipes._storage.sources import Source, compare
 
 
 class _WrongBytes(Refused):
     """Something arrived, and it is not the file."""
+
+
+class _WrongHash(_WrongBytes):
+    """It may be another edition of the file."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,12 @@ class Download(File):
     verify: bool
     timeout: float
     retries: int
+    bare: bool = False  # Its name is only the end of a URL, and not one that the user chose.
+
+    def kept_in(self, folder: Path) -> Self:
+        """This download in `folder` or, if it is bare and its name is taken there, in a folder of its own inside."""
+        here = replace(self, folder=folder)
+        return here if not self.bare or here._claim_name() else replace(self, folder=folder / digest(self.source.urls))
 
     def key(self) -> object:
         return ("download", self.name)
@@ -54,9 +70,10 @@ class Download(File):
         return self._must_match() or not self.path().exists() or super().vouches_for(origin)
 
     def discard(self) -> None:
-        with suppress(CacheError), without_waiting(), locked(self._place()):
+        """Delete our copy, unless it has its published hash: then the fault is not the download's."""
+        with suppress(CacheError, FileNotFoundError), without_waiting(), locked(self._place()):
             receipt = valid_receipt(self._place(), self.path())
-            if receipt and receipt.ours:
+            if receipt and receipt.ours and not compare(self.path(), self.source.hashes)[0]:
                 self.path().unlink()
 
     def inspect(self) -> Receipt:
@@ -82,7 +99,25 @@ class Download(File):
         _, _, urls = origin.partition(" from ")
         return urls in ("", digest(self.source.urls))
 
-    def _obtain(self) -> Receipt:
+    def _claim_name(self) -> bool:
+        """The first URL to ask has the name for good. Creating a file decides that, even where locks do not work."""
+        ours, receipt = digest(self.source.urls), stored_receipt(self._place())
+        if receipt and (receipt.ours or not self._trusts(receipt.origin)):
+            return receipt.origin.endswith(f" from {ours}")
+        place, claim = beside(self.own_path(), ".owner"), json.dumps({"version": 1, "urls": ours})
+        with suppress(OSError):  # It is taken, or the folder is read-only.
+            place.parent.mkdir(parents=True, exist_ok=True)
+            with open(place, "x") as file:
+                file.write(claim)
+        for _ in range(50):
+            if not place.exists() or (text := place.read_text("latin-1")) == claim:
+                return True
+            if text:
+                break
+            time.sleep(0.02)  # It is just being written.
+        return False
+
+    def _obtain(self, attempts: int = 3) -> Receipt:
         try:
             with locked(self._place()):
                 return self.receipt() or self._adopt() or self._download()
@@ -90,12 +125,18 @@ class Download(File):
             if not self.path().exists() or is_truncated(self._place(), self.path()):
                 raise
             return self.inspect()
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESTALE) or attempts == 1:
+                raise
+            return self._obtain(attempts - 1)  # A writer that no lock kept out has cleared our partial file away.
 
     def _adopt(self) -> Receipt | None:
         """Accept a copy that is in place already, such as torchtext's."""
         if not self.path().exists() or is_truncated(self._place(), self.path()):
             return None
         earlier = valid_receipt(self._place(), self.path())
+        if earlier and self._trusts(earlier.origin):  # Another writer has just finished.
+            return earlier
         if earlier and earlier.ours and not compare(self.path(), self.source.hashes)[0]:
             return None  # We fetched it under verify=False, or for another hash or URL.
         receipt = self.inspect()
@@ -105,17 +146,21 @@ class Download(File):
     def _download(self) -> Receipt:
         failures: list[tuple[str, Refused]] = []
         for url, hashes in self._candidates():
-            partial = beside(self.own_path(), f".{digest(url)}.part")
             try:
-                return self._publish(partial, self._complete(url, hashes, partial))
+                with partials.own_partial(beside(self.own_path(), f".{digest(url)}"), self._checkable()) as partial:
+                    return self._publish(partial, self._complete(url, hashes, partial))
             except Refused as error:
                 failures.append((url, error))
         corrupt = any(isinstance(error, _WrongBytes) for _, error in failures)
         causes = [f"  {_without_password(url)}: {error}" for url, error in failures]
-        if _offline() and not failures:
+        if offline() and not failures:
             causes = ["  CORPUSPIPES_OFFLINE is set"]
-        advice = f"Nothing was cached. {self.source.note or 'Try again later.'} A copy fetched by hand goes at"
-        message = "\n".join([f"Could not get {self.name}:", *causes, f"{advice} {self.path()}"])
+        advice = [f"Nothing was cached. {self.source.note or 'Try again later.'}"]
+        if any(isinstance(error, _WrongHash) for _, error in failures):
+            advice.append("To accept a copy with another hash, pass verify=False.")
+        advice.append(f"CORPUSPIPES_MIRROR can name a folder or URL that holds {self._on_mirror()}.")
+        advice.append(f"A copy fetched by hand goes at {self.path()}")
+        message = "\n".join([f"Could not get {self.name}:", *causes, " ".join(advice)])
         raise (CorruptDownload if corrupt else DownloadError)(message)
 
     def _complete(self, url: str, hashes: tuple[str, ...], partial: Path) -> Receipt:
@@ -132,25 +177,31 @@ class Download(File):
             aside = self.path().replace(beside(self.path(), ".truncated"))  # A user may have cut it on purpose.
             log.warning("corpuspipes: %s was cut short and is downloaded again. It is kept as %s", self.name, aside)
         receipt.save(self._place())
-        for leftover in set(partial.parent.glob(glob.escape(self.own_path().name) + ".*.part*")) - {partial}:
-            leftover.unlink()
+        partials.clear(self.own_path(), but=partial, living=False)
+        partials.note_of(partial).unlink(missing_ok=True)
         publish(partial, self.path())
+        partials.clear(self.own_path(), but=partial, living=True)
         return receipt
 
     def _candidates(self) -> list[tuple[str, tuple[str, ...]]]:
         """Each place to ask, with the hashes that its copy may have."""
-        if _offline():
+        if offline():
             return []
         mirror = os.environ.get("CORPUSPIPES_MIRROR")
         if not mirror:
             return [(url, (own,) if own else self.source.hashes) for url, own in self.source.urls]
-        tail = f"{self.folder.name}/{self.name}"
+        tail = self._on_mirror()
         return [(f"{mirror.rstrip('/')}/{quote(tail) if '://' in mirror else tail}", self.source.hashes)]
+
+    def _on_mirror(self) -> str:
+        return f"{self.folder.name}/{self.name}"
+
+    def _checkable(self) -> bool:
+        return self._must_match() or suffix(self.name) in COMPRESSIONS
 
     def _bring(self, url: str, hashes: tuple[str, ...], partial: Path) -> str:
         """Fill `partial` from a URL or path, and return its origin."""
-        checkable = self._must_match() or suffix(self.name) in COMPRESSIONS
-        transfer = Transfer(url, partial, self.name, checkable, self.timeout, self.retries)
+        transfer = Transfer(url, partial, self.name, bool(hashes), self._checkable(), self.timeout, self.retries)
         restarted = False
         while True:
             if urlsplit(url).scheme in ("http", "https"):
@@ -158,30 +209,30 @@ class Download(File):
             else:
                 _copy(url, partial)
             try:
-                if transfer.gzipped:
-                    self._undo_content_encoding(transfer)
-                return self._origin(partial, hashes)
-            except _WrongBytes:
-                transfer.forget()
+                return self._judge(transfer, hashes)
+            except Refused:
+                partials.forget(partial)
                 # Parts may be of two versions of the file, so a resumed transfer may start once more.
                 if restarted or not transfer.resumed:
                     raise
                 restarted = True
 
-    def _undo_content_encoding(self, transfer: Transfer) -> None:
-        """Servers declare gzip both when they compress in transit and when the file itself is a .gz."""
-        packed = beside(transfer.partial, ".gz")
-        try:
-            os.replace(transfer.partial, packed)
-            if suffix(self.name) in (".gz", ".tgz") and not is_gzipped_twice(packed):
-                os.replace(packed, transfer.partial)
-                return
-            with writing(transfer.partial) as output:
-                Decompress(MAX_EXPANSION)([packed], output)
-        except ArchiveError as error:
-            raise _WrongBytes(f"was sent as gzip and does not unpack ({error.__cause__ or error})") from error
-        finally:
-            packed.unlink(missing_ok=True)
+    def _judge(self, transfer: Transfer, hashes: tuple[str, ...]) -> str:
+        """The origin of what arrived. A hash that matches outweighs whatever the server said of it."""
+        partial = transfer.partial
+        if transfer.codings and (matched := compare(partial, hashes)[0]):
+            return matched
+        for coding in reversed(transfer.codings):
+            if coding not in CODINGS:
+                raise Refused(f"was sent with Content-Encoding: {coding}, which was not asked for and is not decoded")
+            partials.note_of(partial).unlink(missing_ok=True)  # Decoded bytes are not the start of what is sent.
+            try:
+                decode(partial, coding, self.name)
+            except ArchiveError as error:
+                raise _WrongBytes(f"was sent as {coding} and does not unpack ({error.__cause__ or error})") from error
+        if transfer.labelled_as_page and not compare(partial, hashes)[0]:
+            raise Refused(NOT_THE_FILE)
+        return self._origin(partial, hashes)
 
     def _origin(self, path: Path, hashes: tuple[str, ...]) -> str:
         matched, difference = compare(path, hashes)
@@ -193,14 +244,10 @@ class Download(File):
         if start.startswith((b"<!doctype html", b"<html")):
             raise _WrongBytes("is an HTML page, not the file")
         if self._must_match():
-            raise _WrongBytes(f"{difference} ({size:,} bytes)")
+            raise (_WrongHash if size else _WrongBytes)(f"{difference} ({size:,} bytes)")
         if size == 0:
             raise _WrongBytes("is empty")
         return f"unverified:{size}:{checksum(path)}"
-
-
-def _offline() -> bool:
-    return os.environ.get("CORPUSPIPES_OFFLINE", "").lower() not in ("", "0", "false", "no")
 
 
 def _without_password(url: str) -> str:

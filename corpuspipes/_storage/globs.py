@@ -47,10 +47,14 @@ def natural(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"([0-9]+)", name))], name
 
 
+def as_written(part: str) -> str:
+    """The pattern in which only `*` is special."""
+    return "*".join(map(glob.escape, part.split("*")))
+
+
 def _children(folders: list[str], part: str) -> list[str]:
     """Brackets and question marks stand for themselves where some name has them, as `run[3]` beside `run3` does."""
-    as_written = "*".join(map(glob.escape, part.split("*")))
-    for pattern in dict.fromkeys((as_written, part)):
+    for pattern in dict.fromkeys((as_written(part), part)):
         starts = (os.path.join(folder, "") for folder in folders)
         if found := [start + name for start in starts for name in glob.glob(pattern, root_dir=start)]:
             break

@@ -1,24 +1,26 @@
 """Brings one URL into a partial file, continuing what an earlier attempt left (RFC 9110, section 14)."""
 
 import re
-import time
-from html.parser import HTMLParser
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlencode, urljoin
 
 import msgspec
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 from tqdm import tqdm
 
-from corpuspipes._storage.atomic import beside
+from corpuspipes._storage.codings import codings_in, is_named_for
+from corpuspipes._storage.drive import Page
+from corpuspipes._storage.partials import forget, note_of
+from corpuspipes._storage.retry import TRANSIENT, back_off, http_date, retrying_session
 
+NOT_THE_FILE = "the reply is an HTML page, not the file"
 _MAX_FORMS = 3
 _MAX_PAGE_BYTES = 1 << 20
-_MAX_WAIT_SECONDS = 120
-_BACKOFF_SECONDS = 0.25
+_WHOLE = (200, 203)  # 203 is a 200 that came through a proxy.
+_SETTLED_SECONDS = 60  # A file may change twice within its date's second, and that date may come from another clock.
 
 
 class Refused(Exception):
@@ -30,40 +32,41 @@ class _Interrupted(Exception):
 
 
 class _Version(msgspec.Struct):
-    """The version of the remote file that a partial file is the start of."""
+    """The version of the remote file that a partial file is the start of. The first release wrote four fields."""
 
     version: Literal[1]
     validator: str | None
     size: int | None
     gzipped: bool
+    codings: tuple[str, ...] = ()
+    received: float | None = None  # By the server's clock, or 0 if it gave no date.
+
+    def strong_validator(self) -> str | None:
+        """What If-Range may carry (sections 8.8.2.2 and 13.1.5)."""
+        date = http_date(self.validator)
+        return self.validator if date is None or date + _SETTLED_SECONDS <= (self.received or 0) else None
 
 
 class Transfer:
-    """`checkable` says that a hash or checksum would expose a file spliced from two versions."""
+    """`hashed` says that a hash will judge the file, and `checkable` that it or a checksum would expose a splice."""
 
-    def __init__(self, url: str, partial: Path, name: str, checkable: bool, timeout: float, retries: int) -> None:
+    def __init__(
+        self, url: str, partial: Path, name: str, hashed: bool, checkable: bool, timeout: float, retries: int
+    ) -> None:
         self.url, self.partial, self.name = url, partial, name
-        self.checkable, self.timeout, self.retries = checkable, timeout, retries
+        self.hashed, self.checkable, self.timeout, self.retries = hashed, checkable, timeout, retries
         self.resumed = False  # Whether the file came in more than one part.
-        self.gzipped = False  # Whether the server declared Content-Encoding: gzip.
-        self._note = beside(partial, ".json")
+        self.codings: tuple[str, ...] = ()  # What the server declared as Content-Encoding.
+        self.labelled_as_page = False
 
     def run(self) -> None:
-        retry = urllib3.Retry(
-            total=self.retries,
-            backoff_factor=_BACKOFF_SECONDS,
-            status_forcelist=(408, 429, 500, 502, 503, 504),
-            retry_after_max=_MAX_WAIT_SECONDS,
-            raise_on_status=False,
-        )
-        with requests.Session() as session:
-            for scheme in ("http://", "https://"):
-                session.mount(scheme, HTTPAdapter(max_retries=retry))
-            session.headers["Accept-Encoding"] = "identity"  # Ranges and hashes count the file's own bytes.
+        with retrying_session(self.retries) as session:
+            if is_named_for("gzip", self.name):  # Google Cloud Storage unpacks it for a client that does not say so.
+                session.headers["Accept-Encoding"] = "gzip"
             failures, furthest = 0, self._have()
             while True:
                 try:
-                    return self._attempt(session)
+                    return self._attempt(session, self._resumable())
                 except requests.RequestException as error:
                     raise Refused(str(error)) from error
                 except (_Interrupted, urllib3.exceptions.HTTPError) as error:
@@ -72,71 +75,99 @@ class Transfer:
                     furthest = max(furthest, self._have())
                     if failures > self.retries:
                         raise Refused(f"the transfer broke off after {furthest:,} bytes ({error})") from error
-                    time.sleep(_BACKOFF_SECONDS * (2**failures - 1))
-
-    def forget(self) -> None:
-        self.partial.unlink(missing_ok=True)
-        self._note.unlink(missing_ok=True)
+                    back_off(failures)
 
     def _have(self) -> int:
         return self.partial.stat().st_size if self.partial.exists() else 0
 
     def _resumable(self) -> _Version | None:
         try:
-            known = msgspec.json.decode(self._note.read_bytes(), type=_Version)
-        except (FileNotFoundError, msgspec.DecodeError):
+            known = msgspec.json.decode(note_of(self.partial).read_bytes(), type=_Version)
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             return None
-        return known if self._have() and (known.validator or self.checkable) else None
+        if known.received is None:
+            known.received, known.codings = note_of(self.partial).stat().st_mtime, ("gzip",) * known.gzipped
+        return known if self._have() and (known.strong_validator() or self.checkable) else None
 
-    def _attempt(self, session: requests.Session) -> None:
-        known = self._resumable()
+    def _attempt(self, session: requests.Session, known: _Version | None) -> None:
         have = self._have() if known else 0
         headers = {"Range": f"bytes={have}-"} if known else {}
-        if known and known.validator:
-            headers["If-Range"] = known.validator
-        with self._request(session, headers) as response:
-            if response.status_code == 200:
-                self.forget()
+        if known and (validator := known.strong_validator()):
+            headers["If-Range"] = validator
+        response, start = self._request(session, headers, have)
+        with response:
+            status = response.status_code
+            if status in _WHOLE:
+                forget(self.partial)
                 known, have = _version(response), 0
-                self._note.write_bytes(msgspec.json.encode(known))
-            elif known is None or response.status_code not in (206, 416):
-                raise Refused(f"HTTP {response.status_code} {response.reason}")
-            elif not _continues(response, known, have):
-                self.forget()
-                raise _Interrupted("the server did not continue the same file")
-            self.resumed, self.gzipped = have > 0, known.gzipped
+                note_of(self.partial).write_bytes(msgspec.json.encode(known))
+                self.partial.touch()
+            elif known is None or (status in TRANSIENT and status != 500):
+                raise Refused(f"HTTP {status} {response.reason}")
+            elif status not in (206, 416) or not _continues(response, known, have):
+                response.close()
+                return self._attempt(session, None)  # The range may be at fault. Our part stays until the file comes.
+            self.resumed, self.codings = have > 0, known.codings
             size = known.size or _range(response)[1]
-            if response.status_code != 416:
-                self._receive(response, have, size)
-        if size is not None and self._have() != size:
+            if status != 416:
+                self._receive(response, start, have, size)
+        if size is not None and self.partial.stat().st_size != size:
             raise _Interrupted(f"expected {size:,} bytes")
+        return None
 
-    def _request(self, session: requests.Session, headers: dict[str, str]) -> requests.Response:
-        """GET the URL, passing the confirmation forms that Google Drive puts before large files."""
+    def _request(
+        self, session: requests.Session, headers: dict[str, str], have: int
+    ) -> tuple[requests.Response, bytes]:
+        """The reply that holds the file, and what was read of it to tell it from one of Google Drive's pages."""
         url = self.url
         for _ in range(_MAX_FORMS + 1):
             response = session.get(url, headers=headers, stream=True, timeout=self.timeout)
-            is_page = response.headers.get("Content-Type", "").startswith("text/html")
-            if not response.ok or not is_page or "Content-Disposition" in response.headers:
-                return response
-            page = _Page()
-            with response:
-                page.feed(response.raw.read(_MAX_PAGE_BYTES, decode_content=True).decode(errors="replace"))
+            if _was_unpacked_for_us(response):
+                response.close()
+                session.headers["Accept-Encoding"] = "gzip"
+                response = session.get(url, headers=headers, stream=True, timeout=self.timeout)
+            is_page = response.headers.get("Content-Type", "").lower().startswith("text/html")
+            self.labelled_as_page = is_page and "Content-Disposition" not in response.headers
+            if response.status_code not in _WHOLE or not self.labelled_as_page:
+                return response, b""
+            start = response.raw.read(_MAX_PAGE_BYTES, decode_content=False)
+            page = Page(_text(start))
+            confirmation = page.confirmation(response.url)
+            if self.hashed and not confirmation and not page.over_quota and len(start) >= min(have, _MAX_PAGE_BYTES):
+                return response, start
+            response.close()
             if page.over_quota:
                 raise Refused("Google Drive's download quota for this file is used up; it may return within a day")
-            if page.action is None:
-                raise Refused("the reply is an HTML page, not the file")
-            url = urljoin(response.url, page.action) + ("&" if "?" in page.action else "?") + urlencode(page.fields)
+            if not confirmation:
+                raise Refused(NOT_THE_FILE)
+            url = confirmation
         raise Refused(f"the reply is still an HTML page after {_MAX_FORMS} confirmation forms")
 
-    def _receive(self, response: requests.Response, have: int, size: int | None) -> None:
-        bar = tqdm(desc=self.name, total=size, initial=have, unit="B", unit_scale=True, disable=None)
-        with bar, open(self.partial, "ab") as file:
+    def _receive(self, response: requests.Response, start: bytes, have: int, size: int | None) -> None:
+        bar = tqdm(desc=self.name, total=size, initial=have + len(start), unit="B", unit_scale=True, disable=None)
+        with bar, open(self.partial, "r+b") as file:  # Not "ab", which would make it anew if it had been cleared away.
+            file.seek(have)
+            file.write(start)
             # read1 returns what has arrived, so a stall or a kill loses none of it.
             while block := response.raw.read1(1 << 20, decode_content=False):
                 file.write(block)
                 file.flush()
                 bar.update(len(block))
+
+
+def _text(body: bytes) -> str:
+    with suppress(zlib.error):  # It may have come as gzip.
+        body = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, _MAX_PAGE_BYTES)
+    return body.decode(errors="replace")
+
+
+def _was_unpacked_for_us(response: requests.Response) -> bool:
+    """Google Cloud Storage then gives no length and no ranges, and the hash may be that of the stored bytes."""
+    return (
+        response.headers.get("x-goog-stored-content-encoding") == "gzip"
+        and "Content-Encoding" not in response.headers
+        and response.request.headers["Accept-Encoding"] != "gzip"
+    )
 
 
 def _version(response: requests.Response) -> _Version:
@@ -146,7 +177,8 @@ def _version(response: requests.Response) -> _Version:
     validator = headers.get("Last-Modified") if etag is None else None if etag.startswith("W/") else etag
     length = headers.get("Content-Length", "")
     size = int(length) if length.isdecimal() and "Transfer-Encoding" not in headers else None
-    return _Version(1, validator, size, headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"))
+    codings = codings_in(headers.get("Content-Encoding", ""))
+    return _Version(1, validator, size, codings == ("gzip",), codings, http_date(headers.get("Date")) or 0)
 
 
 def _range(response: requests.Response) -> tuple[int | None, int | None]:
@@ -162,25 +194,4 @@ def _continues(response: requests.Response, known: _Version, have: int) -> bool:
     now = _version(response)
     if (known.size and size and size != known.size) or now.validator not in (None, known.validator):
         return False
-    return size == have if response.status_code == 416 else first == have and now.gzipped == known.gzipped
-
-
-class _Page(HTMLParser):
-    """What matters in a page from Google Drive."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.action: str | None = None
-        self.fields: dict[str, str] = {}
-        self.over_quota = False
-        self._in_form = False
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = {name: value or "" for name, value in attrs}
-        self.over_quota |= "uc-error-subcaption" in values.get("class", "").split()
-        if tag == "form":
-            self._in_form = values.get("id") == "download-form"
-            if self._in_form:
-                self.action = values.get("action", "")
-        elif tag == "input" and self._in_form and values.get("type") == "hidden" and "name" in values:
-            self.fields[values["name"]] = values.get("value", "")
+    return size == have if response.status_code == 416 else first == have and now.codings == known.codings

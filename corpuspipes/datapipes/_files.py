@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from torch.utils.data import functional_datapipe
 
 from corpuspipes._arguments import at_least
 from corpuspipes._hashing import digest
-from corpuspipes._storage.archives import MAX_EXPANSION, Extract
+from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.download import Download
+from corpuspipes._storage.extraction import unpacked
 from corpuspipes._storage.files import Derived, File, Step, absolute, default_root
 from corpuspipes._storage.sources import Source, name_in
 from corpuspipes.datapipes._file_stage import FileStage
@@ -40,7 +41,7 @@ class Downloader(FileStage):
         for item in self.source_datapipe:
             source = Source(name_in(item) or "download", {item: None}) if isinstance(item, str) else item
             folder = default_root() / "downloads" / digest(source.urls)
-            yield Download(source.name, folder, source, self.verify, self.timeout, self.retries)
+            yield Download(source.name, folder, source, self.verify, self.timeout, self.retries, isinstance(item, str))
 
 
 @functional_datapipe("cache")
@@ -51,24 +52,28 @@ class Cacher(FileStage):
         self.source_datapipe, self.folder = same_everywhere(source_datapipe), absolute(folder)
 
     def _files(self) -> Iterator[File]:
-        downloads: dict[str, Source] = {}
+        sources: dict[Path, Source] = {}
         for file in files_of(self.source_datapipe):
-            if isinstance(file, Download) and downloads.setdefault(file.name, file.source) != file.source:
-                raise ValueError(
-                    f"Two downloads would be {self.folder / file.name}. Give each a Source of its own name."
-                )
-            yield replace(file, folder=self.folder)
+            if not isinstance(file, Download):
+                yield replace(file, folder=self.folder)
+                continue
+            kept = file.kept_in(self.folder)
+            if sources.setdefault(kept.path(), file.source) != file.source:
+                raise ValueError(f"Two downloads would be {kept.path()}. Give each a Source of its own name.")
+            yield kept
 
 
 @functional_datapipe("unpack")
 class Unpacker(FileStage):
-    """Decompresses files, or takes one member from each archive (functional name: `unpack`).
+    """Decompresses files, or takes members from archives (functional name: `unpack`).
 
     Args:
         source_datapipe: Paths of .gz, .bz2, .xz or .zst files, or of zip and tar archives.
-        member: A member's whole name or its last path components. Archives need it.
+        member: A member's whole name or its last path components, or a glob, whose matches are sorted.
+            Archives need it.
         within: A tar inside the archive, which is searched too.
         max_expansion: How many times its size a file may grow to. 256 MiB is always allowed.
+        natural_sort: Sort the numbers in the names that a glob matches by value.
     """
 
     def __init__(
@@ -78,17 +83,17 @@ class Unpacker(FileStage):
         *,
         within: str | None = None,
         max_expansion: int = MAX_EXPANSION,
+        natural_sort: bool = False,
     ) -> None:
         self.source_datapipe, self.member, self.within = same_everywhere(source_datapipe), member, within
-        self.max_expansion = at_least(1, "max_expansion", max_expansion)
+        self.max_expansion, self.natural_sort = at_least(1, "max_expansion", max_expansion), natural_sort
 
     def _files(self) -> Iterator[File]:
         for file in files_of(self.source_datapipe):
             if self.member is None:
                 yield decompressed(file, self.max_expansion)
             else:
-                step = Extract(self.member, self.within, self.max_expansion)
-                yield Derived(PurePosixPath(self.member).name, file.folder, (file,), step)
+                yield from unpacked(file, self.member, self.within, self.max_expansion, self.natural_sort)
 
 
 class Converter(FileStage):
