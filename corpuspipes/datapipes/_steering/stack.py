@@ -15,12 +15,14 @@ from torch.utils.data import DataLoader, IterDataPipe
 from corpuspipes.datapipes._steering import insides
 
 _LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
+_OUR_CALLS = ("corpuspipes.", "torch.utils.data.datapipes.")
+_LENGTH_CALLS = ("__len__", "get_length_by_instance", "<genexpr>", "<listcomp>")
 
 
 def _frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     # A forked process has its parent's frames above its own.
-    while (frame := frame and frame.f_back) and frame.f_globals.get("__name__") != "multiprocessing.process":
+    while (frame := frame and frame.f_back) and frame.f_code.co_name != "_bootstrap":
         yield frame
 
 
@@ -31,7 +33,7 @@ def _in_loaders(*names: str) -> Iterator[Any]:
 
 def users_level() -> int:
     """The `stacklevel` at which a warning of the caller's points at the user's code."""
-    inside = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("corpuspipes."), _frames())
+    inside = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith(_OUR_CALLS), _frames())
     return sum(1 for _ in inside) - 1
 
 
@@ -66,7 +68,9 @@ def asking_loader() -> Asker | None:
     batchings: list[tuple[int, bool]] = []
     joins = inexact = False
     frames = dropwhile(lambda frame: frame.f_code.co_name != "__len__", _frames())
-    for frame in takewhile(lambda frame: frame.f_code.co_name == "__len__", islice(frames, 1, None)):
+    for frame in takewhile(lambda frame: frame.f_code.co_name in _LENGTH_CALLS, islice(frames, 1, None)):
+        if frame.f_code.co_name != "__len__":
+            continue
         caller = frame.f_locals.get("self")
         if not isinstance(caller, IterDataPipe | DataLoader):
             return None
