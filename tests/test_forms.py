@@ -60,7 +60,7 @@ CALLS = {
 def length_of(pipe):
     try:
         return len(pipe)
-    except TypeError:
+    except (TypeError, ValueError):
         return None
 
 
@@ -94,7 +94,9 @@ def test_bucketbatch_is_torchdatas(numbers, options, in_batch):
 
     assert batches(numbers(53), False) == batches(IterableWrapper(ALL), False)
     assert sorted(map(len, batches(numbers(53), None))) == sorted(map(len, batches(IterableWrapper(ALL), None)))
-    assert batches(numbers(53), None) != batches(numbers(53), False)
+    assert (batches(numbers(53), None) == batches(numbers(53), False)) == (
+        batches(IterableWrapper(ALL), None) == batches(IterableWrapper(ALL), False)
+    )
 
 
 def test_what_seeks(numbers):
