@@ -27,12 +27,14 @@ class Index(ABC, Generic[T_co]):
     parts: Sequence["Index[Any]"] = ()  # What a view is made from.
     striped = False  # Whether sources take turns in it, so that every n-th record could come from one of them.
     fenced = False  # Whether it may have `fences`.
+    laned = False  # Whether it is cheap only when read straight through, so that each reader should get a lane.
     chunk = CHUNK  # How many scattered records are worth asking for at once.
 
     def made_from(self, *parts: "Index[Any]") -> None:
         """Set `parts`, for a view that keeps their order and so their traits."""
         self.parts = parts
         self.striped, self.fenced = any(part.striped for part in parts), any(part.fenced for part in parts)
+        self.laned = any(part.laned for part in parts)
         self.chunk = max((part.chunk for part in parts), default=CHUNK)
 
     @abstractmethod

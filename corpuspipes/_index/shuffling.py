@@ -20,7 +20,7 @@ _WORTH_NUMPY = 12
 _MASK = 2**64 - 1
 
 
-def _scramble(value: Any, key: int) -> Any:
+def scramble(value: Any, key: int) -> Any:
     """SplitMix64's output function, on a Python int or an array of uint64."""
     value = (value * 0x9E3779B97F4A7C15 + key) & _MASK
     value = ((value ^ (value >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
@@ -41,7 +41,7 @@ class Permuted(Routed[T]):
         # A Feistel network on a tiny square is visibly uneven, and there a table costs nothing.
         self.table: Array | None = None
         if self.size <= _LARGEST_TABLE:
-            self.table = np.argsort(_scramble(np.arange(self.size, dtype=np.uint64), self.keys[0]), kind="stable")
+            self.table = np.argsort(scramble(np.arange(self.size, dtype=np.uint64), self.keys[0]), kind="stable")
 
     def __len__(self) -> int:
         return self.size
@@ -72,7 +72,7 @@ class Permuted(Routed[T]):
     def _encipher(self, value: Any) -> Any:
         left, right = divmod(value, self.side)
         for key in self.keys:
-            left, right = right, (left + (_scramble(right, key) >> 1)) % self.side
+            left, right = right, (left + (scramble(right, key) >> 1)) % self.side
         return left * self.side + right
 
 
@@ -83,7 +83,7 @@ class PermutedBetween(Routed[T]):
 
     def __init__(self, source: Index[T], seed: int, fences: Sequence[int]) -> None:
         self.made_from(source)
-        self.source, self.seed, self.striped = source, seed, False
+        self.source, self.seed, self.striped, self.laned = source, seed, False, False
         self._bounds = bounds = [0, *fences, len(source)]
         self._stretch = lru_cache(256)(
             lambda i: Permuted(Slice(source, *bounds[i : i + 2]), derive_seed(seed, "in", i))

@@ -18,6 +18,7 @@ from corpuspipes._index.base import Index
 from corpuspipes._index.dealing import deal_stream, evened, read_dealt, under_loader
 from corpuspipes._index.graph import inputs_first
 from corpuspipes._index.iterators import joined
+from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._index.plans import Epoch, Plan
 from corpuspipes.datapipes._stages import Header, Stage, buffer_shuffled
 
@@ -34,6 +35,7 @@ class Share:
     shards: int = 1
     shard: int = 0
     passes: int = 0
+    file_seed: int | None = None  # From a shuffle further on, for a source that can reorder only its files.
     seeds: dict[object, int] | None = None  # For a map, whose order is stored in loader states: each shuffle's seed.
     copies: dict[int, Any] = field(default_factory=dict)  # Of foreign pipes, made for this pass.
 
@@ -42,7 +44,7 @@ class Share:
         return cls(seed, Epoch(None if shuffle is False else seed), bool(shuffle), shards, shard)
 
     def whole(self) -> Self:
-        return replace(self, shuffled=False, shards=1, shard=0)
+        return replace(self, shuffled=False, shards=1, shard=0, file_seed=None)
 
     def again(self, number: int) -> Self:
         """For a flow that is read several times in this pass, the share for each reading."""
@@ -110,6 +112,7 @@ class Sought(Flow):
         index = self._open(share)
         if share.shards == 1:
             return index
+        index = in_lanes(index, [Layout(0, share.shards)])
         return read_dealt(index, range(evened(len(index), share.shards, self.even)), share.shards, share.shard)
 
     def _open(self, share: Share) -> Index[Any]:
@@ -209,7 +212,8 @@ class Shuffled(_Over):
         self.permute, self.seed = permute, seed
 
     def read(self, share: Share) -> Iterator[Any]:
-        records, seed = self.inputs[0].read(share), share.seed_for(self) if self.seed is None else self.seed
+        seed = share.seed_for(self) if self.seed is None else self.seed
+        records = self.inputs[0].read(share if seed is None else replace(share, file_seed=seed))
         return records if seed is None else self.permute(records, random.Random(seed + (share.shard << 64)))
 
     def counts(self, shares: Sequence[Share]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 from torch.utils.data import IterDataPipe, functional_datapipe
@@ -10,11 +10,13 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 from corpuspipes._arguments import at_least
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import origins_of
+from corpuspipes._index.blocks import block_shuffled
 from corpuspipes._index.choices import Enumerated, Selected, Transformed, contiguous_part, zip_shortest
 from corpuspipes._index.packing import Overflow, Row
 from corpuspipes._index.plans import Cycled, Epoch, Joined, Plan, Reshuffled, Settled, View
 from corpuspipes._index.shuffling import Permuted, within_fences
 from corpuspipes._index.views import Mapped, Slice, Zip
+from corpuspipes.datapipes._by_files import by_files
 from corpuspipes.datapipes._chains import Chain, call
 from corpuspipes.datapipes._flows import Counted, Evening, Flow, Sought
 from corpuspipes.datapipes._packing import Pack, buckets_over
@@ -88,13 +90,61 @@ class Records(Pipe[T_co]):
             return stream
         return self._seeking(View(Mapped, self._plan, function=fn), stream)
 
-    def shuffle(self, *, seed: int | None = None, buffer_size: int = 0, unbatch_level: int = 0) -> "Records[T_co]":
-        """Permute all the records: anew each epoch or, with a `seed`, into one fixed order. No buffer is needed."""
+    def shuffle(
+        self,
+        *,
+        seed: int | None = None,
+        by: Literal["records", "blocks"] = "records",
+        window: int | None = None,
+        buffer_size: int = 0,
+        unbatch_level: int = 0,
+    ) -> "Records[T_co]":
+        """All the records in another order: a new one each epoch or, with a `seed`, a fixed one.
+
+        Args:
+            seed: Fixes the order, for every epoch and machine.
+            by: "records" permutes globally. "blocks" reads runs of about 1 MB from all over the corpus and permutes
+                their records, which is far cheaper for compressed, remote and Parquet files.
+            window: With "blocks", how many runs are mixed and held in memory at once. By default 32.
+            buffer_size: Accepted for torch's sake. No buffer is needed.
+            unbatch_level: As for torch's `shuffle`. The result cannot seek.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> lines = cp.files("corpus/*.txt").read_lines()
+            >>> sorted(lines.shuffle(by="blocks")) == sorted(lines)
+            True
+        """
+        if by not in ("records", "blocks") or (window is not None and by != "blocks"):
+            raise ValueError(f'by must be "records" or "blocks", and window= needs "blocks". They are {by!r}, {window}')
         stream = super().shuffle(seed=seed, buffer_size=max(buffer_size, 0), unbatch_level=unbatch_level)
         if unbatch_level:
             return stream  # type: ignore[return-value]
-        plan = Reshuffled(self._plan) if seed is None else View(Permuted, self._plan, seed=operator.index(seed))
-        return self._seeking(plan, stream)
+        make: Callable[..., Any] = Permuted if by == "records" else block_shuffled
+        options = {} if by == "records" else {"window": 32 if window is None else at_least(1, "window", window)}
+        if seed is None:
+            pipe = self._seeking(Reshuffled(self._plan, make, **options), stream)
+        else:
+            pipe = self._seeking(View(make, self._plan, seed=operator.index(seed), **options), stream)
+        if options:
+            pipe._flow.former = None
+            pipe._chain = Chain(self._then(call("shuffle", seed=seed, by=by, window=window)).text, stream._chain.cuts)
+        return pipe
+
+    @form
+    def stream(self) -> Stream[T_co]:
+        """The same records with no index, so that reading starts at once. The result has no length and cannot seek.
+
+        Loaders shard and shuffle it by whole files. A `shuffle()` after it also mixes records through a buffer.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> next(iter(cp.files("corpus/*.txt").read_lines().stream()))
+            'one line'
+        """
+        if self._even:
+            raise TypeError("even_shards() needs an index. Leave it out, or leave stream() out.")
+        return Stream(by_files(self._plan), self._then("stream()"), self)
 
     @overload
     def concat(self, *datapipes: "Records[T]") -> "Records[T_co | T]": ...

@@ -9,7 +9,7 @@ from torch.utils.data import IterDataPipe
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.iterators import joined
-from corpuspipes.datapipes._flows import Counted, Flow, Share
+from corpuspipes.datapipes._flows import Counted, Flow, Remembered, Share
 from corpuspipes.datapipes._stages import Unchanged
 from corpuspipes.datapipes._steering import graphs, insides
 
@@ -99,6 +99,9 @@ def made_exact(node: Any, as_pipe: Callable[[Flow], IterDataPipe[Any]], private:
     """A pipe with the same records, which a loader can shard and shuffle. The original is left as it is."""
     if graphs.shards_exactly(node):
         return node
+    if insides.stock_name(node) == "InMemoryCacheHolder" and graphs.is_sharded(node):
+        # Its one cache cannot serve several shards. Ours has one for each.
+        return as_pipe(Remembered(flow_of(node.source_dp, private), node.size and node.size // 8))
     inputs = {id(pipe) for pipe in graphs.inputs_to_shard(node)}
     if not graphs.passes_shards_on(node) or not inputs:
         return as_pipe(Counted(Unchanged(), Foreign(node, private)))

@@ -22,7 +22,7 @@ _LOOKED_AT = 8  # A container whose first items hold no pipe is data.
 _COUNTING = {
     *("Zipper", "ZipperLongest", "IterKeyZipper", "Multiplexer", "MultiplexerLongest", "SampleMultiplexerDataPipe"),
     *("Header", "Enumerator", "IndexAdder", "Cycler", "SplitterIterator", "Sampler", "IterableWrapper"),
-    *("_ChildDataPipe", "Grouper", "ParagraphAggregator", "WebDataset"),
+    *("_ChildDataPipe", "Grouper", "ParagraphAggregator", "WebDataset", "InMemoryCacheHolder"),
 }
 
 
@@ -72,6 +72,11 @@ def is_sharded(root: object) -> bool:
 
 def is_steered(root: object) -> bool:
     return is_sharded(root) or any(has_method(node, "set_seed") for node in nodes(root))
+
+
+def shards_twice(root: object) -> bool:
+    """torch refuses such a graph, even for one reader."""
+    return any(has_method(node, "apply_sharding") and not shards_exactly(node) for node in nodes(root))
 
 
 def passes_shards_on(node: object) -> bool:

@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe, get_worker_i
 from torch.utils.data.datapipes.iter import ShardingFilter
 from torch.utils.data.graph_settings import apply_random_seed
 
+from corpuspipes._errors import CorpusError
 from corpuspipes._index.dealing import evened
 from corpuspipes._index.graph import inputs_first
 from corpuspipes.datapipes._flows import Flow, Reseeded, Share, Shuffled, Sought
@@ -87,7 +88,8 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
             return sum(self._flow.counts([Share.of(0, None, *self._settings()[1] or (1, 0))]))
         shards, loader = world_size * asker.workers, stack.calling_loader()
         if shards > 1 and loader is not None and not graphs.shards_exactly(loader.dataset):
-            raise TypeError("The number of batches is not known after these stages. Use their functional forms.")
+            # The loader turns this into a TypeError. A foreign stage would catch that one, and guess.
+            raise CorpusError("The number of batches is not known after these stages. Use their functional forms.")
         counts = self._flow.counts([Share.of(0, None, shards, shard) for shard in range(rank, shards, world_size)])
         if len(counts) == 1:
             return counts[0]
@@ -168,7 +170,7 @@ def _prepare(loader: DataLoader[Any], iterator: Any, seed: int) -> None:
     vars(iterator)["_corpuspipes_prepared"] = True
     wrapper, several_ranks = insides.innermost_wrapper(loader), insides.world()[0] > 1
     divides = several_ranks or loader.num_workers > 1 or insides.remembered_shuffle(loader, None)
-    if divides and not graphs.shards_exactly(wrapper):
+    if graphs.shards_twice(wrapper) or (divides and not graphs.shards_exactly(wrapper)):
         wrapper._datapipe = made_exact(wrapper._datapipe, Steered)
         apply_random_seed(wrapper, torch.Generator().manual_seed(seed))
     flows = flows_in(wrapper)

@@ -1,0 +1,151 @@
+"""The shuffle by blocks, for files in which one random read is dear. Loader states depend on its orders.
+
+The blocks are cut into strata of neighbours. A window takes one random block from each, and its records are permuted.
+A stratum finishes one dear file before it starts the next, so a reader has about as many live as there are strata.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from corpuspipes._hashing import derive_seed
+from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
+from corpuspipes._index.choices import Transformed
+from corpuspipes._index.iterators import joined
+from corpuspipes._index.shuffling import Permuted, scramble
+from corpuspipes._index.views import Concat, Mapped, Slice
+
+T = TypeVar("T")
+
+_PLAIN_BLOCK = 1024
+
+
+def _blocks_of(index: Index[Any]) -> tuple[Array, Array]:
+    """Each block's first position, and 1 where a block starts a file or is cheap to come back to."""
+    if hasattr(index, "block_starts"):
+        starts: Array = index.block_starts()
+        return starts, ((starts == 0) | (not getattr(index, "is_dear", False))).astype(np.int64)
+    if isinstance(index, Concat):
+        len(index)
+        found = [(len(part), *_blocks_of(part)) for part in index.parts]
+        offsets = np.cumsum([0, *(length for length, _, _ in found)])
+        firsts = [offset + starts for offset, (_, starts, _) in zip(offsets, found, strict=False)]
+        return np.concatenate(firsts), np.concatenate([fresh for _, _, fresh in found])
+    if isinstance(index, Slice) and len(index):
+        starts, fresh = _blocks_of(index.source)
+        inside = slice(
+            np.searchsorted(starts, index.start, "right") - 1, np.searchsorted(starts, index.start + len(index))
+        )
+        return np.maximum(starts[inside] - index.start, 0), fresh[inside]
+    if index.parts and not isinstance(index, Routed) and len(index.parts[0]) == len(index):
+        return _blocks_of(index.parts[0])
+    starts = np.arange(0, len(index), _PLAIN_BLOCK)
+    return starts, np.ones_like(starts)
+
+
+class _Numbers(Index[int]):
+    def __init__(self, length: int) -> None:
+        self.length = length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def get(self, position: int) -> int:
+        return position
+
+    def read(self, positions: Positions) -> Iterator[int]:
+        return map(int, positions)
+
+    def identity(self) -> object:
+        return self.length
+
+
+class BlockShuffled(Routed[T]):
+    picks = False
+    laned = True
+
+    def __init__(self, source: Index[T], seed: int, window: int) -> None:
+        self.source, self.parts, self.seed, self.window = source, (source,), seed, window
+        starts, fresh = _blocks_of(source)
+        lengths, numbers = np.diff(starts, append=len(source)), np.arange(len(starts))
+        windows = max(-(-len(starts) // window), 1)  # Also a stratum's blocks, so windows differ by at most one.
+        strata = numbers // windows
+        files = np.cumsum(fresh | (numbers % windows == 0))
+        keys = [
+            scramble(values.astype(np.uint64), derive_seed(seed, name))
+            for name, values in (("blocks", numbers), ("files", files))
+        ]
+        order = np.lexsort((*keys, strata))[np.argsort(numbers % windows, kind="stable")]
+        # The blocks, window by window: where each starts in the source, and before the windows are permuted.
+        self._starts, self._offsets = starts[order], np.concatenate(([0], np.cumsum(lengths[order])))
+        self._first_blocks = np.concatenate(([0], np.cumsum(np.bincount(numbers % windows, minlength=windows))))
+        self._bounds: list[int] = self._offsets[self._first_blocks].tolist()
+        self._held: tuple[int, list[T]] = (-1, [])
+        self._next = -1
+
+    def __len__(self) -> int:
+        return self._bounds[-1]
+
+    def identity(self) -> object:
+        return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())
+
+    def get(self, position: int) -> T:
+        return self.source.get(int(self.route(np.array([position]))[1][0]))
+
+    def route(self, positions: Array) -> tuple[None, Array]:
+        unpermuted = np.empty_like(positions)
+        for window, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):
+            start = self._bounds[window]
+            unpermuted[which] = start + self._permute(window, positions[which] - start)
+        blocks = np.searchsorted(self._offsets, unpermuted, "right") - 1
+        return None, self._starts[blocks] + unpermuted - self._offsets[blocks]
+
+    def _permute(self, window: int, places: Array) -> Array:
+        size = self._bounds[window + 1] - self._bounds[window]
+        return Permuted(_Numbers(size), derive_seed(self.seed, "window", window)).route(places)[1]
+
+    def read(self, positions: Positions) -> Iterator[T]:
+        if isinstance(positions, range):
+            return joined(self._run(positions))
+        cuts = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1).tolist(), len(positions)]
+        if len(cuts) > 3 + len(positions) // 16 or not len(positions):  # Scattered, so no window is worth reading.
+            return super().read(positions)
+        runs = (range(int(positions[first]), int(positions[last - 1]) + 1) for first, last in pairwise(cuts))
+        return joined(chain.from_iterable(map(self._run, runs)))
+
+    def _run(self, positions: range) -> Iterator[Iterable[T]]:
+        if len(positions) == 1 and positions[0] != self._next:
+            self._next = positions[0] + 1
+            self._held = (-1, []) if positions[0] < self._bounds[self._held[0] + 1] else self._held
+            yield [self.get(positions[0])]
+            return
+        while positions:
+            window = bisect_right(self._bounds, positions[0]) - 1
+            start, stop = self._bounds[window : window + 2]
+            held, records = self._held
+            # Going back reads anew, because the caller may have changed the records that it was given.
+            if held != window or positions[0] < self._next:
+                self._held = held, records = -1, []  # Free one window before the next is read.
+                self._held = held, records = window, self._read_window(window)
+            piece = records[positions.start - start : min(positions.stop, stop) - start : positions.step]
+            self._next, positions = positions[len(piece) - 1] + 1, positions[len(piece) :]
+            yield piece
+
+    def _read_window(self, window: int) -> list[T]:
+        first, last = self._first_blocks[window : window + 2]
+        spans = zip(self._starts[first:last].tolist(), np.diff(self._offsets[first : last + 1]).tolist(), strict=True)
+        # All are asked for before any is taken, so that remote blocks arrive side by side.
+        records = list(chain.from_iterable([self.source.read(range(start, start + size)) for start, size in spans]))
+        return list(map(records.__getitem__, self._permute(window, np.arange(len(records))).tolist()))
+
+
+def block_shuffled(source: Index[T], seed: int, window: int) -> Index[T]:
+    """Users' functions are moved after the shuffle, so that they run only for the records that are taken."""
+    if isinstance(source, Mapped):
+        return Mapped(block_shuffled(source.source, seed, window), source.function)
+    if isinstance(source, Transformed):
+        return Transformed(block_shuffled(source.source, seed, window), source.transform)
+    return BlockShuffled(source, seed, window)

@@ -1,0 +1,97 @@
+"""Gives each reader one contiguous lane of an order that is cheap only when it is read straight through.
+
+Readers are dealt positions as ever. This view turns the positions of each into neighbours. So a loader's state is
+still a count of the records handed out, together with the layouts of readers that they were handed to.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from corpuspipes._index.base import Array, Index, Routed, grouped
+
+T = TypeVar("T")
+
+
+class Layout(NamedTuple):
+    """From `start` on, the workers take the steps in turn. A step has `batch` positions for each rank."""
+
+    start: int
+    ranks: int
+    workers: int = 1
+    batch: int = 1
+    runs: bool = False  # Whether a rank's positions in a step are adjacent, and not every `ranks`-th.
+
+    def lanes_of(self, positions: Array) -> Array:
+        step, place = np.divmod(positions - self.start, self.batch * self.ranks)
+        rank = place // self.batch if self.runs else place % self.ranks
+        lanes: Array = rank * self.workers + step % self.workers
+        return lanes
+
+    def taken(self, lanes: Array, before: Array | int) -> Array:
+        """How many of the positions before these go to each lane."""
+        (rank, worker), step = np.divmod(lanes, self.workers), self.batch * self.ranks
+        rounds, rest = np.divmod(before - self.start, step * self.workers)
+        in_step = np.minimum(np.maximum(rest - worker * step, 0), step)
+        own = np.clip(in_step - rank * self.batch, 0, self.batch) if self.runs else -((rank - in_step) // self.ranks)
+        taken: Array = rounds * self.batch + own
+        return taken
+
+    def sizes(self, start: int, stop: int) -> Array:
+        """Each lane's positions from `start` to `stop`."""
+        lanes = np.arange(self.ranks * self.workers)
+        return self.taken(lanes, stop) - self.taken(lanes, start)
+
+
+class Laned(Routed[T]):
+    """For the positions from the last layout's start. Lanes begin anew at each fence, so phases keep their order."""
+
+    picks = False
+
+    def __init__(self, source: Index[T], layouts: Sequence[Layout]) -> None:
+        self.source, self.parts, self.chunk, self.layout = source, (source,), source.chunk, layouts[-1]
+        self._bounds = [0, *source.fences(), len(source)]
+        self._leftovers = [self._left_by(layout, later.start) for layout, later in pairwise(layouts)][::-1]
+        self._shifts: dict[int, Array] = {}
+
+    def __len__(self) -> int:
+        return self._bounds[-1]
+
+    def identity(self) -> object:
+        return self.source.identity()
+
+    def get(self, position: int) -> T:
+        return self.source.get(int(self.route(np.array([position]))[1][0]))
+
+    def _stretch(self, layout: Layout, number: int) -> tuple[int, int]:
+        return max(self._bounds[number], layout.start), self._bounds[number + 1]
+
+    def _left_by(self, layout: Layout, position: int) -> tuple[Array, Array]:
+        """A layout that ends leaves the tail of each lane. With those joined: where each ends, and how far it moved."""
+        start, stop = self._stretch(layout, bisect_right(self._bounds, position, hi=len(self._bounds) - 1) - 1)
+        ends = position + np.cumsum(layout.sizes(position, stop))
+        return ends, np.append(ends - start - np.cumsum(layout.sizes(start, stop)), 0)
+
+    def route(self, positions: Array) -> tuple[None, Array]:
+        lanes = self.layout.lanes_of(positions)
+        places = self.layout.taken(lanes, positions)
+        for number, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):
+            places[which] += self._shift(number)[lanes[which]]
+        for ends, moves in self._leftovers:
+            places -= moves[np.searchsorted(ends, places, "right")]
+        return None, places
+
+    def _shift(self, number: int) -> Array:
+        """For each lane in a stretch, its first place less what it has taken before."""
+        if number not in self._shifts:
+            start, stop = self._stretch(self.layout, number)
+            sizes = self.layout.sizes(start, stop)
+            self._shifts[number] = start + np.cumsum(sizes) - sizes - self.layout.sizes(self.layout.start, start)
+        return self._shifts[number]
+
+
+def in_lanes(index: Index[T], layouts: Sequence[Layout]) -> Index[T]:
+    return Laned(index, layouts) if index.laned and any(one.ranks * one.workers > 1 for one in layouts) else index
