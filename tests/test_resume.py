@@ -1,8 +1,12 @@
 import json
+import os
+import signal
+import time
 from itertools import islice
 
 import pytest
 import torch
+import torch.distributed as dist
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data.datapipes.iter import IterableWrapper
@@ -10,7 +14,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import corpuspipes as cp
 from tests.chains import flat, odd
+from tests.helpers import Child
 from tests.test_properties import positions
+from tests.trainers.ranks import join_group, results, start_ranks
 
 
 def loader_of(pipe, batch_size=6, state=None, **options):
@@ -180,3 +186,95 @@ def test_statefuldataloader_resumes_exactly_over_the_map(numbers, workers):
     rest = list(batches)
     assert list(resumed) == rest
     assert sorted(flat(before + rest)) == list(range(200))
+
+
+def test_set_epoch_chooses_the_order_and_keeps_a_place_inside_it(numbers):
+    loader = loader_of(numbers(20))
+    epochs = [list(loader) for _ in range(3)]
+    loader.set_epoch(1)
+    old = iter(loader)
+    assert next(old) == epochs[1][0]
+    state = loader.state_dict()
+    loader.set_epoch(1)
+    assert next(old) == epochs[1][1]
+    loader.set_epoch(2)
+    with pytest.raises(RuntimeError, match="set_epoch"):
+        next(old)
+    assert list(loader) == epochs[2]
+
+    resumed = loader_of(numbers(20), state=state)
+    resumed.set_epoch(1)
+    resumed.sampler.set_epoch(1)
+    assert next(iter(resumed)) == epochs[1][1]
+    resumed.sampler.set_epoch(1)
+    assert list(resumed) == epochs[1]
+    with pytest.raises(ValueError, match="epoch"):
+        resumed.set_epoch(-1)
+
+
+def test_a_state_saved_at_the_last_batch_does_not_repeat_its_epoch(numbers):
+    loader = loader_of(numbers(20))
+    list(loader)
+    resumed = loader_of(numbers(20), state=loader.state_dict())
+    for epoch, expected in enumerate([[], list(loader)]):
+        resumed.set_epoch(epoch)
+        assert list(resumed) == expected
+
+
+def with_pid(record):
+    return record, os.getpid()
+
+
+@pytest.mark.parametrize("when", ["inside a loop", "between loops"])
+def test_new_workers_go_on_after_a_persistent_one_died(numbers, when):
+    def run():
+        loader = loader_of(numbers(60).map(with_pid), 2, num_workers=2, persistent_workers=True)
+        batches = iter(loader)
+        seen = [next(batches)]
+        victim = seen[0][0][1]
+        with pytest.raises(RuntimeError, match="DataLoader worker"):
+            os.kill(victim, signal.SIGKILL)
+            if when == "between loops":
+                time.sleep(60)  # torch's signal handler ends this.
+            for batch in batches:
+                seen.append(batch)
+            time.sleep(60)
+        position = loader.state_dict()["position"]
+        rest = flat(loader)
+        assert victim not in {pid for _, pid in rest}
+        assert position == 2 * len(seen)
+        return [record for record, _ in flat(seen) + rest]
+
+    assert Child(run).result() == flat(loader_of(numbers(60), 2))
+
+
+def test_ranks_come_from_a_group_or_a_mesh_and_may_come_late(numbers):
+    pipe = numbers(21)
+
+    def run():
+        early, early_zero = loader_of(pipe, 2), loader_of(pipe, 2, rank=0)
+        assert len(early) == 11
+        join_group()
+        rank = dist.get_rank()
+        mesh = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        first_two = dist.new_group([0, 1])
+        with pytest.raises(ValueError, match="one dimension"):
+            loader_of(pipe, process_group=mesh)
+        with pytest.raises(ValueError, match="Leave out rank"):
+            loader_of(pipe, process_group=mesh["dp"], rank=0)
+        with pytest.raises(TypeError, match="ProcessGroup or a DeviceMesh"):
+            loader_of(pipe, process_group="dp")
+        if rank:
+            for make in (lambda: loader_of(pipe, rank=rank // 2), lambda: list(early_zero)):
+                with pytest.raises(ValueError, match="needs a world_size"):
+                    make()
+        if rank > 1:
+            with pytest.raises(ValueError, match="not in the process_group"):
+                loader_of(pipe, process_group=first_two)
+        groups = [mesh["dp"], mesh.get_group("dp")]
+        found = [list(early), *(list(loader_of(pipe, 2, process_group=group)) for group in groups)]
+        dist.barrier()
+        return found
+
+    of_four, of_two = ([list(loader) for loader in ranks_of(pipe, ranks, 2)] for ranks in (4, 2))
+    assert results(start_ranks(4, run)) == [[of_four[rank], *[of_two[rank // 2]] * 2] for rank in range(4)]

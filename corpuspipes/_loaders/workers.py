@@ -1,0 +1,72 @@
+"""Reads batches, in worker processes if there are any."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from torch.utils.data import DataLoader, Dataset
+
+from corpuspipes._hashing import derive_seed
+from corpuspipes._index.base import Index
+from corpuspipes._index.dealing import open_epoch, read_dealt
+from corpuspipes._index.plans import Plan
+from corpuspipes.datapipes._steering.trainers import stop_persistent_workers
+
+
+class Task(NamedTuple):
+    """One batch: what `dealt` gives a rank of these positions."""
+
+    epoch: int
+    step: range
+    ranks: int
+    rank: int
+
+    def as_run(self) -> "Task":
+        """With adjacent positions for each rank, so that the ranks' batches, joined, are in order."""
+        size = len(self.step) // self.ranks
+        return Task(self.epoch, self.step[self.rank * size : (self.rank + 1) * size], 1, 0)
+
+
+class Batches(Dataset[Any]):
+    """What a worker holds: it reads a whole batch for each task."""
+
+    def __init__(self, plan: Plan[Any], shuffle: bool | None, seed: int, batched: bool) -> None:
+        self._plan, self._shuffle, self._seed, self._batched = plan, shuffle, seed, batched
+        self._opened: tuple[int, Index[Any]] | None = None
+
+    def __getitem__(self, task: Task) -> Any:
+        if self._opened is None or self._opened[0] != task.epoch:
+            self._opened = task.epoch, open_epoch(self._plan, self._shuffle, derive_seed(self._seed, task.epoch))
+        records = list(read_dealt(self._opened[1], task.step, task.ranks, task.rank))
+        return records if self._batched else records[0]
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_opened": None}
+
+
+class _Sampler:
+    def __init__(self) -> None:
+        self.tasks: Callable[[], Iterable[Task]] = tuple
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self.tasks())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Sampler, ()
+
+
+class Workers:
+    """A DataLoader that is given its tasks anew for each pass, and that outlives its workers."""
+
+    def __init__(self, batches: Batches, collate_fn: Callable[[Any], Any], options: Mapping[str, Any]) -> None:
+        self._sampler = _Sampler()
+        self._loader = DataLoader(batches, batch_size=None, sampler=self._sampler, collate_fn=collate_fn, **options)
+
+    def read(self, tasks: Callable[[], Iterable[Task]]) -> Iterator[Any]:
+        """The batch of each task. `tasks` is a function, because a DataLoader starts its sampler more than once."""
+        self._sampler.tasks = tasks
+        stop_persistent_workers(self._loader, only_if_one_died=True)
+        try:
+            yield from self._loader
+        except Exception:
+            stop_persistent_workers(self._loader, only_if_one_died=False)  # One may be dying, or stuck.
+            raise
