@@ -14,7 +14,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import corpuspipes as cp
 from tests.chains import flat, odd
-from tests.helpers import Child
+from tests.helpers import Child, on_ranks
 from tests.test_properties import positions
 from tests.trainers.ranks import join_group, results, start_ranks
 
@@ -278,3 +278,24 @@ def test_ranks_come_from_a_group_or_a_mesh_and_may_come_late(numbers):
 
     of_four, of_two = ([list(loader) for loader in ranks_of(pipe, ranks, 2)] for ranks in (4, 2))
     assert results(start_ranks(4, run)) == [[of_four[rank], *[of_two[rank // 2]] * 2] for rank in range(4)]
+
+
+def test_ranks_with_other_data_are_told(numbers):
+    longer = numbers(21)
+
+    def run():
+        try:
+            return bool(list(loader_of(cp.datapipes.IterToMapConverter(range(20 + dist.get_rank())))))
+        except cp.FileChanged:
+            return False
+
+    assert sorted(on_ranks(2, run)) == [False, True]
+    assert sorted(flat(flat(on_ranks(2, lambda: list(loader_of(longer)))))) == list(range(21))
+
+
+def test_a_state_from_a_spool_of_what_now_seeks(numbers):
+    state = {"version": 1, "records": 12, "data": "224d6f92fbb82246", "seed": 0, "shuffle": None}
+    mapped = numbers(20).shuffle().header(12).to_map_dataset()
+    loader = loader_of(mapped, 4, state | {"epoch": 0, "position": 4}, shuffle=False)
+    assert list(loader) == [[9, 13, 15, 8], [17, 2, 3, 0]]
+    assert loader.state_dict() == state | {"epoch": 1, "position": 0}

@@ -11,12 +11,11 @@ from torch.utils.data import default_collate, default_convert
 
 from corpuspipes._arguments import at_least
 from corpuspipes._index.dealing import Dealer
-from corpuspipes._index.graph import fingerprint
 from corpuspipes._index.iterators import steady
-from corpuspipes._index.plans import Epoch
 from corpuspipes._loaders import state
 from corpuspipes._loaders.accelerate import Accelerated
 from corpuspipes._loaders.lightning import EpochSampler
+from corpuspipes._loaders.order import Order
 from corpuspipes._loaders.ranks import Ranks
 from corpuspipes._loaders.workers import Batches, Task, Workers
 from corpuspipes.datapipes._converter import IterToMapConverter
@@ -24,7 +23,7 @@ from corpuspipes.datapipes._records import Records
 from corpuspipes.datapipes._steering.trainers import hf_trainer
 
 if TYPE_CHECKING:
-    from torch.distributed import DeviceMesh, ProcessGroup
+    from torch.distributed import ProcessGroup, device_mesh
 
 T = TypeVar("T")
 
@@ -53,7 +52,7 @@ class ResumableLoader(Accelerated, Generic[T]):
 
     Example:
         >>> import corpuspipes as cp
-        >>> loader = cp.ResumableLoader(cp.IterToMapConverter(range(5)), 2, collate_fn=list)
+        >>> loader = cp.ResumableLoader(cp.datapipes.IterToMapConverter(range(5)), 2, collate_fn=list)
         >>> next(iter(loader)), loader.state_dict()["position"], list(loader)
         ([0, 1], 2, [[2, 3], [4]])
     """
@@ -67,7 +66,7 @@ class ResumableLoader(Accelerated, Generic[T]):
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
-        process_group: "ProcessGroup | DeviceMesh | None" = None,
+        process_group: "ProcessGroup | device_mesh.DeviceMesh | None" = None,
         even: Literal["share", "pad", "drop"] | None = "share",
         drop_last: bool = False,
         collate_fn: Callable[[Any], Any] | None = None,
@@ -87,16 +86,12 @@ class ResumableLoader(Accelerated, Generic[T]):
         self._size = 1 if batch_size is None else at_least(1, "batch_size", batch_size)
 
         self._dataset, self.batch_size, self._even, self._drop_last = dataset, batch_size, even, drop_last
-        self._plan, self._seed = dataset._plan, operator.index(seed)
-        self._shuffle = None if shuffle is None or (not shuffle and not self._plan.reshuffles()) else bool(shuffle)
-        self._workers = Workers(
-            Batches(self._plan, self._shuffle, self._seed, batched=batch_size is not None),
-            collate_fn or (default_convert if batch_size is None else default_collate),
-            options,
-        )
+        collate_fn = collate_fn or (default_convert if batch_size is None else default_collate)
+        self._order = Order(dataset._plan, shuffle, operator.index(seed))
+        self._workers = Workers(Batches(self._order, batched=batch_size is not None), collate_fn, options)
         self._cursor = state.Cursor()
         self._pass: object = None
-        self._measured: tuple[int, str] | None = None
+        self._agreed = False
 
     @property
     def epoch(self) -> int:
@@ -113,7 +108,7 @@ class ResumableLoader(Accelerated, Generic[T]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> loader = cp.ResumableLoader(cp.IterToMapConverter(range(5)), 2, shuffle=True)
+            >>> loader = cp.ResumableLoader(cp.datapipes.IterToMapConverter(range(5)), 2, shuffle=True)
             >>> loader.set_epoch(3)
             >>> len(list(loader)), loader.epoch
             (3, 4)
@@ -128,10 +123,10 @@ class ResumableLoader(Accelerated, Generic[T]):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        return self._dealer().count(0, self._measure()[0])
+        return self._dealer().count(0, len(self._order))
 
     def __iter__(self) -> Iterator[Any]:
-        self._measure()
+        len(self._order)  # Unreadable data is reported here, and not at the first batch.
         self._pass = object()
         return steady(self._hand_out(self._pass))
 
@@ -145,7 +140,10 @@ class ResumableLoader(Accelerated, Generic[T]):
         # The cursor is read at the first batch, because Lightning names the epoch after it has made the iterator.
         self._require(self._pass is this_pass)
         cursor, dealer, runs = self._cursor, self._dealer(), self._in_runs()
-        epoch, start, length = cursor.epoch, cursor.position, self._measure()[0]
+        epoch, start, length = cursor.epoch, cursor.position, len(self._order)
+        if not self._agreed:
+            self._ranks.agree((repr(self._dataset), self._order.seed), length)
+            self._agreed = True
         if cursor.idle:
             cursor.move(epoch, start)
             return
@@ -184,15 +182,26 @@ class ResumableLoader(Accelerated, Generic[T]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do."""
-        return state.stored(self._cursor, self._settings(), runs=self._gathered())
+        return state.stored(self._cursor, self._order.settings(), runs=self._gathered())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a saved position. The ranks, workers and batch size may differ from those that saved it."""
-        self._cursor = cursor = state.restored(state_dict, self._settings())
+        order = self._order_of(state_dict)
+        self._cursor = cursor = state.restored(state_dict, order.settings())
         self._pass = None
+        if order is not self._order:
+            self._order, self._workers = order, self._workers.over(Batches(order, self.batch_size is not None))
         # A larger batch with drop_last may find no step left. Ranks must agree on that, so ask as rank 0.
-        if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, self._measure()[0]):
+        if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, len(self._order)):
             cursor.epoch, cursor.position = cursor.epoch + 1, 0
+
+    def _order_of(self, saved: Mapping[str, Any]) -> Order:
+        """The state may come from a release in which this map was a spool, with another checksum and order."""
+        is_map = isinstance(self._dataset, IterToMapConverter)
+        if is_map and not self._order.fits(saved) and (plan := self._dataset._former_plan()) is not None:
+            former = Order(plan, self._order.wish, self._order.seed)
+            return former if former.fits(saved) else self._order
+        return self._order
 
     def _in_runs(self) -> bool:
         return self._even is not None and self._gathered()
@@ -202,18 +211,8 @@ class ResumableLoader(Accelerated, Generic[T]):
         return Dealer(self._size, *self._ranks.now(), self._drop_last, even)
 
     def _batches_left(self) -> int:
-        return self._dealer().count(self._cursor.position, self._measure()[0])
+        return self._dealer().count(self._cursor.position, len(self._order))
 
     def _seek(self, batches: int) -> None:
-        step = next(islice(self._dealer().steps(0, self._measure()[0]), batches, None))
+        step = next(islice(self._dealer().steps(0, len(self._order)), batches, None))
         self._cursor.move(self._cursor.epoch, step.start)
-
-    def _settings(self) -> dict[str, Any]:
-        records, data = self._measure()
-        return {"records": records, "data": data, "seed": self._seed, "shuffle": self._shuffle}
-
-    def _measure(self) -> tuple[int, str]:
-        if self._measured is None:
-            index = self._plan.open(Epoch(0))
-            self._measured = len(index), fingerprint(index.identity())
-        return self._measured

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
 
-from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Index
-from corpuspipes._index.dealing import open_epoch, read_dealt
-from corpuspipes._index.plans import Plan
+from corpuspipes._index.dealing import read_dealt
+from corpuspipes._loaders.order import Order
 from corpuspipes.datapipes._steering.trainers import stop_persistent_workers
 
 
@@ -29,13 +28,13 @@ class Task(NamedTuple):
 class Batches(Dataset[Any]):
     """What a worker holds: it reads a whole batch for each task."""
 
-    def __init__(self, plan: Plan[Any], shuffle: bool | None, seed: int, batched: bool) -> None:
-        self._plan, self._shuffle, self._seed, self._batched = plan, shuffle, seed, batched
+    def __init__(self, order: Order, batched: bool) -> None:
+        self._order, self._batched = order, batched
         self._opened: tuple[int, Index[Any]] | None = None
 
     def __getitem__(self, task: Task) -> Any:
         if self._opened is None or self._opened[0] != task.epoch:
-            self._opened = task.epoch, open_epoch(self._plan, self._shuffle, derive_seed(self._seed, task.epoch))
+            self._opened = task.epoch, self._order.open(task.epoch)
         records = list(read_dealt(self._opened[1], task.step, task.ranks, task.rank))
         return records if self._batched else records[0]
 
@@ -58,8 +57,11 @@ class Workers:
     """A DataLoader that is given its tasks anew for each pass, and that outlives its workers."""
 
     def __init__(self, batches: Batches, collate_fn: Callable[[Any], Any], options: Mapping[str, Any]) -> None:
-        self._sampler = _Sampler()
+        self._sampler, self._options = _Sampler(), options
         self._loader = DataLoader(batches, batch_size=None, sampler=self._sampler, collate_fn=collate_fn, **options)
+
+    def over(self, batches: Batches) -> "Workers":
+        return Workers(batches, self._loader.collate_fn, self._options)
 
     def read(self, tasks: Callable[[], Iterable[Task]]) -> Iterator[Any]:
         """The batch of each task. `tasks` is a function, because a DataLoader starts its sampler more than once."""

@@ -1,25 +1,33 @@
 """What Accelerate, transformers and Lightning are doing further up the call stack. None of them is imported."""
 
+import inspect
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader
 
-from corpuspipes.datapipes._steering.stack import find_frame, frames
-
 _FIT_LOOP = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 _TRAINER = ("transformers.trainer",)
 
 
-def _asker() -> FrameType:
-    """The nearest caller outside this package."""
-    return next(frame for frame in frames() if not frame.f_globals.get("__name__", "").startswith("corpuspipes."))
+def _callers() -> Iterator[tuple[str, FrameType]]:
+    """With their modules, nearest first. A forked worker also sees the calls that its parent was in."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame.f_globals.get("__name__", ""), frame
+
+
+def find_frame(modules: tuple[str, ...], *functions: str) -> FrameType | None:
+    """The nearest call of one of these functions in one of these modules."""
+    return next((frame for name, frame in _callers() if name in modules and frame.f_code.co_name in functions), None)
 
 
 def asking_accelerator() -> Any:
     """The `Accelerator` whose own code is looking at us, or None."""
-    frame = _asker()
-    return frame.f_locals.get("self") if frame.f_globals.get("__name__") == "accelerate.accelerator" else None
+    outside = ((name, frame) for name, frame in _callers() if not name.startswith("corpuspipes."))
+    name, frame = next(outside, ("", None))
+    return frame.f_locals.get("self") if frame and name == "accelerate.accelerator" else None
 
 
 def skipping_batches() -> bool:
@@ -28,7 +36,7 @@ def skipping_batches() -> bool:
 
 
 def hf_trainer(*methods: str) -> Any:
-    """The `transformers.Trainer` that is running one of these methods, or any, or else None."""
+    """The `transformers.Trainer` that is running one of these methods, or None."""
     frame = find_frame(_TRAINER, *methods)
     return frame and frame.f_locals.get("self")
 
