@@ -1,34 +1,72 @@
 """A job is a repeatable piece of work that publishes one file. Any `concurrent.futures.Executor` can run it."""
 
+import multiprocessing
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
 
 from tqdm import tqdm
 
+from corpuspipes._errors import CorpusError
 from corpuspipes._storage.atomic import without_waiting
 
 Job = Callable[[], object]
+Start = Callable[[Job], Callable[[], object]]  # Hands a job over, and returns what waits for its result.
+
+_inherited: Sequence[Job] = ()
 
 
 def run(jobs: Sequence[Job], title: str, workers: int | None = None, executor: Executor | None = None) -> None:
-    """Do every job. Those that another process has in hand are left to the end, so that ranks share the work."""
-    pool = executor or ThreadPoolExecutor(workers or min(os.cpu_count() or 1, 8))
-    futures = [pool.submit(_unless_taken, job) for job in jobs]
-    bar = tqdm(desc=title, total=len(jobs), unit="file", delay=1, disable=None)
-    try:
-        for future in futures:
-            bar.update(future.result())
-        for job, future in zip(jobs, futures, strict=True):
-            if not future.result():
-                job()
+    """Do every job, on `executor` or else in threads."""
+    if executor is not None:
+        with _submitting(executor) as start:
+            _share(jobs, title, start, start)
+    elif workers == 1:
+        _share(jobs, title, _here, _here)
+    else:
+        with ThreadPoolExecutor(workers or min(os.cpu_count() or 1, 8)) as pool, _submitting(pool) as start:
+            _share(jobs, title, start, _here)  # A thread that waited for a lock could not be interrupted.
+
+
+def run_in_processes(jobs: Sequence[Job], title: str, workers: int) -> None:
+    """For work that holds the GIL. Where processes can fork they inherit the jobs, which then need not pickle."""
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+    lifeline, held = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(min(workers, len(jobs)), context, _begin_worker, (jobs, lifeline, held))
+
+    def start(job: Job) -> Callable[[], object]:
+        return pool.submit(job).result
+
+    with pool, lifeline, held:
+        try:
+            _share([partial(_do_inherited, number) for number in range(len(jobs))], title, start, start)
+        except BrokenProcessPool as error:
+            raise CorpusError(
+                f"{title} stopped because a worker process died, perhaps for lack of memory. Finished work is kept, "
+                "so run again, with fewer workers if need be."
+            ) from error
+        pool.shutdown()
+
+
+def _share(jobs: Sequence[Job], title: str, start: Start, start_waiting: Start) -> None:
+    """Jobs that another process has in hand are left to the end, so that ranks share the work."""
+    results = [start(partial(_unless_taken, job)) for job in jobs]
+    with tqdm(desc=title, total=len(jobs), unit="job", delay=1, disable=None) as bar:
+        taken = []
+        for job, result in zip(jobs, results, strict=True):
+            if result():
                 bar.update()
-    finally:
-        for future in futures:
-            future.cancel()
-        if executor is None:
-            pool.shutdown()
-        bar.close()
+            else:
+                taken.append(job)
+        for result in [start_waiting(job) for job in taken]:
+            result()
+            bar.update()
 
 
 def _unless_taken(job: Job) -> bool:
@@ -36,3 +74,41 @@ def _unless_taken(job: Job) -> bool:
         job()
         return True
     return False
+
+
+def _here(job: Job) -> Job:
+    return job
+
+
+@contextmanager
+def _submitting(executor: Executor) -> Iterator[Start]:
+    futures: list[Future[object]] = []
+
+    def start(job: Job) -> Callable[[], object]:
+        futures.append(executor.submit(job))
+        return futures[-1].result
+
+    try:
+        yield start
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _begin_worker(jobs: Sequence[Job], lifeline: Connection, held: Connection) -> None:
+    global _inherited
+    _inherited = jobs
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # The workers fill the cores, and its threads do not survive a fork.
+    held.close()
+    threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+
+
+def _end_with(lifeline: Connection) -> None:
+    """A pool's workers would outlive a killed parent, and go on with their jobs after it had met an error."""
+    with suppress(EOFError, OSError):
+        lifeline.recv()
+    os._exit(1)
+
+
+def _do_inherited(number: int) -> None:
+    _inherited[number]()

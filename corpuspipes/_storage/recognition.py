@@ -69,6 +69,11 @@ class Sighting:
                     crc = crc32_combine(checksum(self.path, stop=start), crc, self._mark[0] - start)
                 self._save(self._first_origin(), crc, os.fsencode(self.path))
 
+    def checksum(self) -> int:
+        """The CRC-32 of all its bytes, which are read only if there is no note on them."""
+        self.remember()
+        return self._known.crc if self._known else _checksum(self.path, self._mark)
+
     def confirms(self, start: int, crc: int) -> bool:
         """Whether `crc`, which was stored for its bytes from `start` on, holds. Only a file with no note is read."""
         if self._recognise() or not os.access(self._place_of(self.path).parent, os.W_OK):
