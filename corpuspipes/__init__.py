@@ -15,6 +15,7 @@ from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._reader import DatasetReader
 from corpuspipes.datapipes._collate import collate_packed
 from corpuspipes.datapipes._listing import files
+from corpuspipes.datapipes._loading import load
 from corpuspipes.datapipes._mix import mix
 from corpuspipes.datapipes._records import Records
 
@@ -36,5 +37,6 @@ __all__ = [
     "datapipes",
     "datasets",
     "files",
+    "load",
     "mix",
 ]

@@ -16,12 +16,12 @@ from corpuspipes.datapipes._batches import LengthBucketer, RowsToColumns
 from corpuspipes.datapipes._chains import Chain, call
 from corpuspipes.datapipes._flows import Chained, Counted, Declared, Flow, Looped, Piped, Remembered, Shuffled
 from corpuspipes.datapipes._packing import Pack
+from corpuspipes.datapipes._preparing import Preparing
 from corpuspipes.datapipes._splitting import Draws, Split
 from corpuspipes.datapipes._steering import graphs
 from corpuspipes.datapipes._steering.foreign import Port, flow_of
 from corpuspipes.datapipes._steering.insides import form, maker_of
 from corpuspipes.datapipes._steering.patches import patch_plus
-from corpuspipes.datapipes._steering.steered import Steered
 
 if TYPE_CHECKING:
     from corpuspipes.datapipes._converter import IterToMapConverter
@@ -33,7 +33,7 @@ T_co = TypeVar("T_co", covariant=True)
 _PART_OF_A_LOADER = {"fullsync", "on_disk_cache", "pin_memory", "prefetch", "sharding_round_robin_dispatch"}
 
 
-class Pipe(Steered[T_co]):
+class Pipe(Preparing[T_co]):
     """A pipe of ours. Under any loader it gives the records that it gives when it is read plainly."""
 
     def __init__(self, flow: Flow, chain: Chain, *earlier: IterDataPipe[Any]) -> None:

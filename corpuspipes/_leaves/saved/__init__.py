@@ -1,0 +1,1 @@
+"""A saved folder: Arrow IPC parts and the JSON manifest that lists them."""

@@ -1,0 +1,227 @@
+"""Reads a saved folder. The manifest gives every length, so a part is opened only when one of its records is read."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from corpuspipes._bytes.local import LocalBytes
+from corpuspipes._errors import CacheError, CorpusError, FileChanged
+from corpuspipes._hashing import digest
+from corpuspipes._index.base import Array, Index, Positions
+from corpuspipes._index.iterators import joined
+from corpuspipes._index.origins import Origins
+from corpuspipes._index.plans import Epoch, Plan
+from corpuspipes._index.tokens import Tokens
+from corpuspipes._index.views import Concat
+from corpuspipes._leaves.saved import columns
+from corpuspipes._leaves.saved.columns import Shape
+from corpuspipes._leaves.saved.manifest import MANIFEST, OWN, RECIPE, Batch, Manifest, Part, stored
+from corpuspipes._storage.atomic import locked, without_waiting
+from corpuspipes._storage.files import OnDisk
+from corpuspipes._storage.receipts import Receipt, valid_receipt
+
+SHAPE = b"corpuspipes.shape"
+
+_DECODED_AT_ONCE = 1 << 17  # Bytes
+
+
+def receipt_of(folder: Path, part: Part) -> Receipt | None:
+    """None unless the part is as it was written. Its checksum is taken again only if its time has changed."""
+    path, place = folder / part.file, folder / OWN / f"{part.file}.json"
+    if not path.exists():
+        return None
+    receipt = valid_receipt(place, path)
+    if receipt is None:
+        receipt = Receipt.issue(path, "saved")
+        with suppress(CacheError), without_waiting(), locked(place):
+            receipt.save(place)
+    return receipt if (receipt.stamp.size, receipt.crc) == (part.size, part.crc) else None
+
+
+def missing_part(folder: Path, manifest: Manifest) -> str | None:
+    """What a look at the parts' sizes finds wrong."""
+    for part in manifest.parts:
+        try:
+            if (size := (folder / part.file).stat().st_size) != part.size:
+                return f"{part.file} has {size:,} bytes, and was written with {part.size:,}"
+        except FileNotFoundError:
+            return f"{part.file} is missing"
+    return None
+
+
+def _fetched(folder: Path, part: Part) -> OnDisk:
+    path, receipt = folder / part.file, receipt_of(folder, part)
+    if receipt is None:
+        raise FileChanged(
+            f"{path} is damaged or gone. If the folder was saved anew, load it again. Otherwise copy the "
+            "part again, or delete it and save with overwrite=True."
+        )
+    return OnDisk(path, receipt.stamp, receipt.origin, receipt.crc, partial(_fetched, folder, part))
+
+
+class _File:
+    """One part, opened. Its arrays lie in a map of the file, which needs no descriptor."""
+
+    def __init__(self, folder: Path, part: Part) -> None:
+        on_disk = _fetched(folder, part)
+        self.bytes = LocalBytes(on_disk)
+        with pa.memory_map(str(on_disk.path)) as file:
+            self.whole = file.read_buffer()
+        self.check()
+        reader = pa.ipc.open_file(self.whole)
+        self.shape = msgspec.json.decode(reader.schema.metadata[SHAPE], type=Shape)
+        self.batches = [reader.get_batch(number) for number in range(reader.num_record_batches)]
+
+    def check(self) -> None:
+        self.bytes.read(0, 0)
+
+
+class _Opener:
+    def __init__(self, folder: Path, part: Part) -> None:
+        self.folder, self.part = folder, part
+
+    @cached_property
+    def file(self) -> _File:
+        return _File(self.folder, self.part)
+
+
+class _BatchLeaf(Index[Any]):
+    def __init__(self, opener: _Opener, number: int, batch: Batch) -> None:
+        self.opener, self.number, self.batch = opener, number, batch
+
+    def __len__(self) -> int:
+        return self.batch.records
+
+    def identity(self) -> object:
+        return (self.batch.records, self.batch.crc)
+
+    def label(self) -> str:
+        return str(self.opener.folder)
+
+    @cached_property
+    def array(self) -> Any:
+        return self.opener.file.batches[self.number].column(0)
+
+    @cached_property
+    def _step(self) -> int:
+        return max(1, int(_DECODED_AT_ONCE * len(self) // (self.array.get_total_buffer_size() + 1)))
+
+    def get(self, position: int) -> Any:
+        return self._decode(range(position, position + 1))[0]
+
+    def read(self, positions: Positions) -> Iterator[Any]:
+        return joined(self._blocks(positions))
+
+    def _blocks(self, positions: Positions) -> Iterator[list[Any]]:
+        for start in range(0, len(positions), self._step):
+            yield self._decode(positions[start : start + self._step])
+
+    def _decode(self, positions: Positions) -> list[Any]:
+        file, array = self.opener.file, self.array
+        file.check()  # Touching a map past the end of a truncated file would kill the process.
+        if len(positions) == 1 or (isinstance(positions, range) and positions.step == 1):
+            chosen = array.slice(positions[0], len(positions))
+        else:
+            chosen = array.take(np.asarray(positions))
+        records = columns.decode(chosen, file.shape)
+        file.check()
+        return records
+
+    def locate(self, positions: Array) -> Origins:
+        file = self.opener.file
+        file.check()
+        origins = file.batches[self.number].column(1).take(positions)
+        files, numbers = origins.flatten().flatten()
+        lengths = origins.value_lengths().to_numpy()
+        if not lengths.all():
+            raise CorpusError(
+                f"The records in {self.label()} were saved from a pipe that could not say where they lay: a "
+                "DatasetReader's, or one with a stage that regroups records. Put a name in each before saving."
+            )
+        labels = files.dictionary.to_numpy(zero_copy_only=False)[files.indices.to_numpy()]
+        return Origins(np.arange(len(positions)).repeat(lengths), labels, numbers.to_numpy())
+
+    def tokens(self) -> Tokens | None:
+        return self._tokens
+
+    @cached_property
+    def _tokens(self) -> Tokens | None:
+        return _Tokens(self) if self.opener.part.token_type else None
+
+
+class _Tokens(Tokens):
+    def __init__(self, leaf: _BatchLeaf) -> None:
+        self._leaf, self._dtype = leaf, np.dtype(leaf.opener.part.token_type)
+
+    @property
+    def total(self) -> int:
+        return self._leaf.batch.tokens or 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @cached_property
+    def offsets(self) -> Array:
+        # Read and not mapped, since those who keep this array do not check the file before they touch it.
+        return np.frombuffer(self._buffer(1, 0, 8 * (len(self._leaf) + 1)), np.int64)
+
+    def read(self, start: int, stop: int) -> Any:
+        width = self._dtype.itemsize
+        return np.frombuffer(self._buffer(3, start * width, stop * width) if start < stop else b"", self._dtype)
+
+    def _buffer(self, number: int, start: int, stop: int) -> bytes:
+        at = self._places[number]
+        return self._leaf.opener.file.bytes.read(at + start, at + stop)
+
+    @cached_property
+    def _places(self) -> list[int]:
+        """Where in the file Arrow's buffers lie: the lists' mask, their offsets, the tokens' mask and the tokens."""
+        start = self._leaf.opener.file.whole.address
+        return [buffer.address - start if buffer else 0 for buffer in self._leaf.array.buffers()]
+
+
+class Saved(Plan[Any]):
+    """The folder as it was when this plan was made. A copy reads the manifest again, and so pickles small."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        manifest = _manifest(folder)
+        if problem := missing_part(folder, manifest):
+            raise CorpusError(f"{folder} is not whole: {problem}. Copy it again, or save with overwrite=True.")
+        self.holds_tokens = all(part.token_type for part in manifest.parts)
+        self._index: Index[Any] | None = self._opened(manifest)
+        self._content = digest(self._index.identity())
+
+    def open(self, epoch: Epoch) -> Index[Any]:
+        if self._index is None:
+            index = self._opened(_manifest(self.folder))
+            if digest(index.identity()) != self._content:
+                raise FileChanged(f"{self.folder} was saved anew after it had been loaded. Load it again.")
+            self._index = index
+        return self._index
+
+    def recipe(self) -> object:
+        return ["saved", self._content]
+
+    def _opened(self, manifest: Manifest) -> Index[Any]:
+        openers = (_Opener(self.folder, part) for part in manifest.parts)
+        return Concat(*(_BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_index": None}
+
+
+def _manifest(folder: Path) -> Manifest:
+    manifest = stored(folder / MANIFEST, Manifest)
+    if manifest is None and (folder / RECIPE).exists():
+        raise CorpusError(f"{folder} is only partly saved. Call save() again, which goes on from the finished parts.")
+    if manifest is None:
+        raise FileNotFoundError(f"{folder} has no {MANIFEST}. Name a folder that save() has written.")
+    return manifest

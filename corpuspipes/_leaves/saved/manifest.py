@@ -1,0 +1,83 @@
+"""What a saved folder says of itself. The manifest is written last, so a folder that has one is whole."""
+
+from pathlib import Path
+from typing import Final, Literal, TypeVar
+
+import msgspec
+
+from corpuspipes._errors import CorpusError
+
+T = TypeVar("T")
+
+MANIFEST = "manifest.json"
+RECIPE = "recipe.json"
+OWN = ".corpuspipes"  # Locks, receipts and unfinished work. A finished folder loads without it.
+FORMAT: Final = "corpuspipes saved"
+VERSION = 1
+
+
+class Batch(msgspec.Struct, frozen=True):
+    """One of Arrow's record batches."""
+
+    records: int
+    tokens: int | None  # None unless every record is a list of integers.
+    crc: int  # Of the records alone, so that it holds no path.
+
+
+class Part(msgspec.Struct, frozen=True):
+    file: str
+    size: int
+    crc: int
+    token_type: str | None
+    batches: tuple[Batch, ...]
+
+
+class Sample(msgspec.Struct, frozen=True):
+    """A hash of all that the chain made of the first `inputs` records of a job."""
+
+    inputs: int
+    sha256: str
+
+
+class _Stamped(msgspec.Struct, frozen=True):
+    format: Literal["corpuspipes saved"]
+    version: int
+
+
+class Manifest(_Stamped, frozen=True):
+    recipe: str  # A hash of the recipe file.
+    records: int
+    parts: tuple[Part, ...]
+    samples: tuple[Sample, ...]  # One for each job, of which those that gave no record have no part.
+
+
+class Cut(msgspec.Struct, frozen=True, array_like=True):
+    """One job's input: sections `first` to `last` of the source, whole or from record `start` up to `stop`."""
+
+    first: int
+    last: int
+    start: int = 0
+    stop: int | None = None
+
+
+class Recipe(_Stamped, frozen=True):
+    """Written first: how the records are made, and how that is cut into jobs."""
+
+    steps: tuple[str, ...]
+    cuts: tuple[Cut, ...]
+
+
+def stored(path: Path, kind: type[T]) -> T | None:
+    """The manifest or recipe at `path`, or None if there is no file."""
+    try:
+        data = path.read_bytes()
+        if (version := msgspec.json.decode(data, type=_Stamped).version) != VERSION:
+            raise CorpusError(f"{path} has version {version}, and this release reads {VERSION}. Upgrade corpuspipes.")
+        return msgspec.json.decode(data, type=kind)
+    except FileNotFoundError:
+        return None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise CorpusError(
+            f"{path} is damaged, or was not written by save() ({error}). It was left as it is. "
+            "Choose another folder, or delete this one and save again."
+        ) from None
