@@ -163,6 +163,8 @@ CHAINS = {
     "batches to a function": lambda a, b: a.map_batches(lambda batch: [sum(batch)], 7),
     "one to one": lambda a, b: a.map_batches(lambda batch: [-n for n in batch], 7, one_to_one=True).skip(1),
     "a buffer": lambda a, b: a.filter(odd).shuffle(seed=2, buffer_size=50),
+    "by blocks": lambda a, b: a.shuffle(by="blocks", seed=3),
+    "streamed": lambda a, b: (a + b).stream().filter(odd),
     "cycled": lambda a, b: b.filter(odd).cycle().take(600),
     "foreign stages": lambda a, b: a.batch(3).unbatch() + IterableWrapper([1, 2]),
 }
@@ -290,7 +292,14 @@ def test_each_record_is_traced_to_its_file(file, tmp_path, out, monkeypatch):
     lines = cp.files(tmp_path / "?.txt").read_lines()
     kept = lines.filter(lambda line: not line.endswith("3")).flatmap(lambda line: [line] * 2)
     once = kept.map_batches(list, 64, one_to_one=True).map(lambda line: [line]).save(out, version="1")
-    chains = [once.shuffle(seed=0).skip(9), kept.skip(5).shuffle(seed=0).batch(3), kept.zip(lines), lines.zip(lines)]
+    chains = [
+        once.shuffle(seed=0).skip(9),
+        kept.skip(5).shuffle(seed=0).batch(3),
+        lines.stream().shuffle(seed=1, buffer_size=9).batch(2),
+        kept.zip(lines),
+        lines.zip(lines),
+    ]
+    assert list(chains[2].save(out / "2", version="1")) == list(iter(chains[2]))
     for saved in [once, *(chain.save(out / str(number), version="1") for number, chain in enumerate(chains))]:
         for position, record in list(enumerate(saved))[::97]:
             places = [(str(tmp_path / f"{line[0]}.txt"), int(line[2:])) for line in record]

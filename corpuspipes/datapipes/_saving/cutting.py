@@ -20,9 +20,10 @@ from corpuspipes._index.views import Mapped, Slice
 from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.saved.manifest import Cut
 from corpuspipes._storage.files import File
+from corpuspipes.datapipes._by_files import ByFiles
 from corpuspipes.datapipes._flows import Chained, Counted, Flow, Looped, Piped, Sought
 from corpuspipes.datapipes._saving.job import Piece
-from corpuspipes.datapipes._saving.tracing import FOLLOWED, treats_each_alone
+from corpuspipes.datapipes._saving.tracing import FOLLOWED, ByFile, treats_each_alone
 from corpuspipes.datapipes._stages import Map, Stage, Window
 
 _RECORD_BYTES = 200  # A guess, for sources whose size is not known.
@@ -31,9 +32,9 @@ _SMALLEST_DEAR, _LARGEST_DEAR = 4 << 20, 2 << 30
 
 
 class _OneFile(Sought):
-    def __init__(self, file: File, plan: Parsed[Any]) -> None:
+    def __init__(self, file: File, plan: Parsed[Any], streamed: bool = False) -> None:
         super().__init__(Parsed([file], plan.reader))
-        self.file = file
+        self.file, self.streamed = file, streamed
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class Pieces:
             unfolded = flow
             if isinstance(flow, Sought):
                 unfolded = self._unfolded_plan(flow.plan)
+            elif isinstance(flow, ByFiles) and (files := self.files_of(flow.plan)):
+                unfolded = ByFile(*(_OneFile(file, flow.plan, streamed=True) for file in files))
             elif isinstance(flow, FOLLOWED):
                 unfolded = copy.copy(flow)
                 unfolded.inputs = tuple(map(self._unfolded, flow.inputs))
@@ -150,7 +153,7 @@ class Pieces:
 
 def _is_worth_cutting(source: Flow, size: int, total: int) -> bool:
     if isinstance(source, _OneFile) and is_dear(source.file):
-        return size > min(max(_SMALLEST_DEAR, total / 3), _LARGEST_DEAR)
+        return not source.streamed and size > min(max(_SMALLEST_DEAR, total / 3), _LARGEST_DEAR)
     return True
 
 

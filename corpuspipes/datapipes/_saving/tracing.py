@@ -7,6 +7,7 @@ regroups records in a way that we cannot follow.
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import replace
 from itertools import chain, count, islice, repeat
 from typing import Any
 
@@ -35,6 +36,10 @@ def treats_each_alone(stage: _stages.Stage) -> bool:
     return isinstance(stage, _ALONE) or (isinstance(stage, _stages.MapBatches) and stage.one_to_one)
 
 
+class ByFile(Chained):
+    """`stream()` with its files spelled out. A later shuffle reorders them."""
+
+
 class Tracer:
     """With a `limit`, sources that follow each other end after that many records in all."""
 
@@ -48,14 +53,17 @@ class Tracer:
         if isinstance(flow, Sought):
             return self._source(flow, share)
         if isinstance(flow, Chained | Declared):
-            return chain.from_iterable(self.read(each, share) for each in flow.inputs)
+            order = list(flow.inputs)
+            if isinstance(flow, ByFile) and share.file_seed is not None:
+                random.Random(share.file_seed).shuffle(order)
+            return chain.from_iterable(self.read(each, share) for each in order)
         if isinstance(flow, Looped) and flow.times is not None:
             return chain.from_iterable(self.read(flow.inputs[0], share.again(turn)) for turn in range(flow.times))
         if isinstance(flow, Shuffled):
             seed = share.seed_for(flow) if flow.seed is None else flow.seed
-            return flow.permute(self.read(flow.inputs[0], share), random.Random(seed))
+            return flow.permute(self.read(flow.inputs[0], replace(share, file_seed=seed)), random.Random(seed))
         if isinstance(flow, Piped | Counted):
-            inputs = [self.read(each, share) for each in flow.inputs]
+            inputs = [self.read(each, share if isinstance(flow, Piped) else share.whole()) for each in flow.inputs]
             if isinstance(flow.stage, _stages.MapBatches) and flow.stage.one_to_one:
                 return self._in_batches(flow.stage, *inputs)
             if isinstance(flow.stage, Pack):
