@@ -79,7 +79,7 @@ def test_index_builds_what_python_then_uses(run, file, tmp_path):
         ("fetch Multi30k --language-pair de fr", "'de', 'en'"),
         ("fetch IMDB", "HTTP 404"),
         ("head absent.txt", "No file matches"),
-        ("head a.csv --header", "Set --delimiter=';'"),
+        ("head a.csv --header --delimiter ,", "Set --delimiter=';'"),
         ("head a.csv --offset -1", "at least 0"),
         ("head a.csv --encoding nope", "unknown encoding"),
         ("head a.csv --format lines --header", "--header"),

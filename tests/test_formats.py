@@ -19,6 +19,9 @@ CLEAN = {
     "csv": ("read_csv", {}, CSV, ROWS),
     "header": ("read_csv", {"header": True}, "id,text,note\n" + CSV, [dict(zip(NAMES, r, strict=True)) for r in ROWS]),
     "jsonl": ("read_jsonl", {}, '{"a": "caf\xe9"}\n[1]\nnull\n', [{"a": "caf\xe9"}, [1], None]),
+    "columns": ("read_jsonl", {"columns": "a"}, '{"a": "caf\xe9", "b": 1}\n{"a": 2}\n{"a": 3}\n', ["caf\xe9", 2, 3]),
+    "json": ("read_json", {}, '[{"a": "caf\xe9"},\n [1],\n null\n]\n', [{"a": "caf\xe9"}, [1], None]),
+    "paragraphs": ("read_paragraphs", {}, "a\n caf\xe9\n\n \nb\n", ["a\n caf\xe9", "b"]),
     "conll": ("read_conll", {}, "a\tX\ncaf\xe9\tY\n\nb\tZ\n", [[["a", "caf\xe9"], ["X", "Y"]], [["b"], ["Z"]]]),
 }
 # How the file was saved, and for one that is ambiguous, the argument that its error must name.
@@ -28,8 +31,8 @@ SAVED = {
     "CRLF": (lambda text: text.replace("\n", "\r\n").encode(), {}),
     "some CRLF": (lambda text: text.replace("\n", "\r\n", 1).encode(), {}),
     "no last newline": (lambda text: text[:-1].encode(), {}),
-    "CR": (lambda text: text.replace("\n", "\r").encode(), {"newline": "\r"}),
-    "CR, and a last LF": (lambda text: text[:-1].replace("\n", "\r").encode() + b"\n", {"newline": "\r"}),
+    "CR": (lambda text: text.replace("\n", "\r").encode(), {}),
+    "CR, and a last LF": (lambda text: text[:-1].replace("\n", "\r").encode() + b"\n", {}),
     "cp1252": (lambda text: text.encode("cp1252"), {"encoding": "cp1252"}),
     "UTF-16": (lambda text: text.replace("\n", "\r\n").encode("utf-16"), {"encoding": "utf-16"}),
 }
@@ -44,6 +47,8 @@ def test_each_format_however_it_was_saved(file, kind, saved):
         with pytest.raises(cp.ParseError, match=rf"my data.txt, line \d: .*{argument}="):
             list(read(**options))
     assert_records(read(**options, **mend), expected)
+    if saved.startswith("CR"):
+        assert_records(read(**options, newline="\r"), expected)
 
 
 @pytest.mark.parametrize("kind", CLEAN)
@@ -129,14 +134,13 @@ def test_headers(file, tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "line", "mend"),
     [
-        ("a;b\n1,5;2\n", {"header": True}, 1, {"delimiter": ";"}),
-        ('"a";"b"\n"1";"2"\n', {"header": True}, 1, {"delimiter": ";"}),
+        ("a;b\n1,5;2\n", {"header": True, "delimiter": ","}, 1, {"delimiter": ";"}),
+        ('"a";"b"\n"1";"2"\n', {"header": True, "delimiter": ","}, 1, {"delimiter": ";"}),
         ("a,b\n1,2\n", {"header": True, "delimiter": "\t"}, 1, {"delimiter": ","}),
         ("x;1,5\ny;2\n", {}, 1, {"delimiter": ";"}),
         ("Sales\na,b\n1,2\n", {"header": True}, 2, {"skip_lines": 1}),
         ("Sales,\n,\na,b\n1,2\n", {"header": True}, 3, {"skip_lines": 2}),
-        ("sep=;\na;b\n1;2\n", {"header": True}, 1, {"skip_lines": 1, "delimiter": ";"}),
-        ("sep=,\r\n1,2\r\n", {}, 1, {"skip_lines": 1}),
+        ("sep=;\na;b\n1;2\n", {"header": True, "delimiter": ","}, 1, {"skip_lines": 1, "delimiter": ";"}),
         ("a,a\n1,2\n", {"header": True}, 1, {"header": False}),
         ('1,a\n2,"b\n3,c\n', {}, 2, {"quoting": False}),
         ('1,a\n2,"b\n3,"c"\n', {}, 2, {"quoting": False}),

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from corpuspipes._cli import commands
@@ -10,12 +11,18 @@ from corpuspipes._cli.arguments import parser, with_flags
 from corpuspipes._errors import CorpusError
 
 
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    print(f"corpuspipes: warning: {with_flags(str(message))}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # JSON's own escape, for lone surrogates.
     try:
-        getattr(commands, f"run_{arguments.command}")(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            getattr(commands, f"run_{arguments.command}")(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit would complain.

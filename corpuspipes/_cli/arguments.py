@@ -13,7 +13,9 @@ FILE_OPTIONS = {name: kind for reader in READERS.values() for name, kind in read
 def with_flags(message: str) -> str:
     """Errors name Python's arguments. Here they are flags."""
     message = re.sub(r"\b(verify|quoting|strict|comments)=False", r"--no-\1", message)
-    message = re.sub(r"\b(header|comments)=True", r"--\1", message).replace("header=False", "no --header")
+    message = re.sub(r"\b(header|comments|skipinitialspace|words_only)=True", lambda match: flag(match[1]), message)
+    message = re.sub(r"\b([Uu]se) read_(\w+)\(\)(\.map\(json\.loads\))?", r"\1 --format \2", message)
+    message = message.replace("header=False", "no --header")
     return re.sub(rf"\b({'|'.join(FILE_OPTIONS)})=(?=(\W|\d))", lambda match: f"{flag(match[1])}=", message)
 
 
@@ -25,11 +27,19 @@ def _unescaped(text: str) -> str:
     return {"\\t": "\t", "\\r": "\r", "\\n": "\n"}.get(text, text)
 
 
-def _parsing(kind: object) -> dict[str, Any]:
+def _number(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
+
+
+def _parsing(name: str, kind: object) -> dict[str, Any]:
     """How argparse reads an option with this annotation."""
+    if name == "columns":
+        return {"metavar": "A[,B...]"}
     kinds = {kind, *get_args(kind)} - {type(None)}
     if bool in kinds:
         return {"action": argparse.BooleanOptionalAction}
+    if float in kinds:
+        return {"type": _number, "metavar": "N"}
     return {"type": int, "metavar": "N"} if int in kinds else {"type": _unescaped}
 
 
@@ -49,7 +59,7 @@ def parser() -> argparse.ArgumentParser:
     add("--format", choices=list(READERS), help="default: by the file's name, or else lines")
     add("--index-dir")
     for name, kind in FILE_OPTIONS.items():
-        add(flag(name), **_parsing(kind))
+        add(flag(name), **_parsing(name, kind))
 
     parser = argparse.ArgumentParser(prog="corpuspipes", description="Fetch, index and look into text datasets.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -69,5 +79,6 @@ def parser() -> argparse.ArgumentParser:
     add("target", metavar="NAME|FILE")
     add("--offset", type=int, default=0, metavar="N", help="records to skip")
     add("-n", type=int, default=10, metavar="K", help="records to print (default: 10)")
-    command("verify", "hash and read again what is cached of a dataset", dataset)("name")
+    add = command("verify", "list the bad places in your own files, or check what is cached of a dataset", dataset, own)
+    add("targets", nargs="+", metavar="NAME|FILE")
     return parser

@@ -11,13 +11,15 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from corpuspipes._cli import inventory
+from corpuspipes._cli import inventory, verifying
 from corpuspipes._cli.arguments import DATASET_OPTIONS, FILE_OPTIONS, flag
 from corpuspipes._errors import CorpusError
+from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.files import Derived
 from corpuspipes.datapipes._file_stage import READERS
 from corpuspipes.datapipes._listing import files
+from corpuspipes.datapipes._paths import decompressed, files_of
 from corpuspipes.datapipes._records import Records
 from corpuspipes.datasets import DATASETS, NUM_LINES
 
@@ -60,7 +62,7 @@ def run_index(arguments: argparse.Namespace) -> None:
 
 def run_head(arguments: argparse.Namespace) -> None:
     target = arguments.target
-    if os.path.isfile(target) or re.search(r"[./\\*?]", target):
+    if _is_file(target):
         _refuse(_given(arguments, ["root", "split", *DATASET_OPTIONS]), "A file")
         pipe = _own_files([target], arguments)
     else:
@@ -71,7 +73,24 @@ def run_head(arguments: argparse.Namespace) -> None:
 
 
 def run_verify(arguments: argparse.Namespace) -> None:
-    name = _dataset_name(arguments.name)
+    if not any(map(_is_file, arguments.targets)):
+        _refuse(_given(arguments, ["format", "index_dir", *FILE_OPTIONS]), "A dataset")
+        for name in [_dataset_name(name) for name in arguments.targets]:
+            _verify_dataset(name, arguments)
+        return
+    _refuse(_given(arguments, ["root", "split", *DATASET_OPTIONS]), "A file")
+    failed: list[bool] = []
+    for target in arguments.targets:
+        failed += verifying.failures(_own_files([target], arguments, verifying=True))
+    if any(failed):
+        raise CorpusError(f"{sum(failed)} of {len(failed)} files have bad places.")
+
+
+def _is_file(target: str) -> bool:
+    return os.path.isfile(target) or bool(re.search(r"[./\\*?]", target))
+
+
+def _verify_dataset(name: str, arguments: argparse.Namespace) -> None:
     pipes = _splits(name, arguments)
     cached = {
         split: pipe for split, pipe in pipes.items() if all(map(inventory.is_cached, inventory.parsed_files(pipe)))
@@ -127,11 +146,18 @@ def _splits(name: str, arguments: argparse.Namespace, downloading: bool = False)
     }
 
 
-def _own_files(paths: Sequence[str], arguments: argparse.Namespace) -> Records[Any]:
-    formats = {arguments.format or _format_of(path) for path in paths}
+def _own_files(paths: Sequence[str], arguments: argparse.Namespace, verifying: bool = False) -> Records[Any]:
+    formats = {arguments.format or _format_of(path, arguments.compression, verifying) for path in paths}
     if len(formats) > 1:
         raise ValueError(f"The files are of several formats ({', '.join(sorted(formats))}). Choose one with --format.")
     format, options = formats.pop(), _given(arguments, FILE_OPTIONS)
+    if "columns" in options:
+        columns = [
+            int(x) if format == "csv" and re.fullmatch(r"-?\d+", x) else x for x in options["columns"].split(",")
+        ]
+        options["columns"] = columns if len(columns) > 1 else columns[0]
+    if verifying and "on_error" in READERS[format].options():
+        options["on_error"] = "skip"  # So that it goes on after a fault.
     read = getattr(files(paths, index_dir=arguments.index_dir), f"read_{format}")
     try:
         records: Records[Any] = read(**options)
@@ -141,6 +167,17 @@ def _own_files(paths: Sequence[str], arguments: argparse.Namespace) -> Records[A
     return records
 
 
-def _format_of(path: str) -> str:
+def _format_of(path: str, compression: str | None, verifying: bool) -> str:
     suffixes = [suffix for suffix in Path(path.lower()).suffixes if suffix not in COMPRESSIONS]
-    return next((name for name, reader in READERS.items() if suffixes and suffixes[-1] in reader.suffixes), "lines")
+    format = next((name for name, reader in READERS.items() if suffixes and suffixes[-1] in reader.suffixes), "lines")
+    if format == "json" and not _opens_an_array(path, compression):  # JSON lines are often named so too.
+        return "jsonl" if verifying else "lines"
+    return format
+
+
+def _opens_an_array(path: str, compression: str | None) -> bool:
+    file = decompressed(next(files_of(files(path))), MAX_EXPANSION, compression)
+    try:
+        return next(file.chunks(), b"").lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"[")
+    except CorpusError:  # It is raised again when the file is read.
+        return False

@@ -9,7 +9,7 @@ from torch.utils.data.graph_settings import get_all_graph_pipes
 
 from corpuspipes._storage.download import Download
 from corpuspipes._storage.files import Derived, File
-from corpuspipes.datapipes._parsers import Parser
+from corpuspipes.datapipes._parser import Parser
 from corpuspipes.datapipes._paths import files_of
 from corpuspipes.datapipes._records import Records
 

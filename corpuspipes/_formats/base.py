@@ -1,21 +1,16 @@
-"""What a format is, and the line arithmetic that all of them share."""
+"""What a format is."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
+from corpuspipes._formats.arrays import Offsets
 
 T_co = TypeVar("T_co", covariant=True)
-Offsets = NDArray[np.int64]
-Peek = Callable[["Format[Any]"], Iterator[tuple[int, bytes]]]
 
-LF, CR = 10, 13
 BOM = b"\xef\xbb\xbf"
-CR_ADVICE = 'If lines end in CR alone, set newline="\\r".'
+SKIP_ADVICE = 'To leave such records out, set on_error="skip".'
 
 
 class Fault(Exception):
@@ -24,47 +19,100 @@ class Fault(Exception):
     def __init__(self, offset: int, problem: str) -> None:
         self.offset, self.problem = offset, problem
 
+    def moved(self, by: int) -> Self:
+        return type(self)(self.offset + by, self.problem)
+
+
+class BadBytes(Fault):
+    """Bytes that are not text. The advice depends on the rest of the file, so the reader adds that too."""
+
     @classmethod
-    def not_utf8(cls, error: UnicodeDecodeError) -> Self:
-        advice = 'Set encoding= to the file\'s encoding, such as "cp1252" or "utf-16".'
-        return cls(error.start, f"not UTF-8 text (byte {error.object[error.start]:#04x}). {advice}")
-
-    def moved(self, by: int) -> "Fault":
-        return Fault(self.offset + by, self.problem)
+    def of(cls, error: UnicodeDecodeError) -> Self:
+        if error.object.startswith(b"\xed\xb3\xbf", error.start):  # What transcoding leaves for such bytes.
+            return cls(error.start, "not text in the file's encoding.")
+        return cls(error.start, f"not UTF-8 text (byte {error.object[error.start]:#04x}).")
 
 
+class Found(NamedTuple):
+    """The whole records at the start of a block."""
+
+    end: int
+    starts: Offsets
+    doubt: Fault | None = None  # A sign that the text was not meant as it is read.
+
+
+class Top(Protocol):
+    """The start of a file, less what has been skipped."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def skips_faults(self) -> bool: ...
+
+    def head(self, size: int) -> tuple[int, bytes]:
+        """The offset, and so many bytes from there."""
+
+    def peek(self, format: "Format[Any]", past_faults: bool = False) -> Iterator[tuple[int, bytes]]:
+        """The offset and bytes of each record, as `format` finds them."""
+
+    def skip(self, count: int, format: "Format[Any]") -> None:
+        """Leave out so many records, such as a header."""
+
+    def warn(self, doubt: Fault) -> None: ...
+
+
+@dataclass(frozen=True)
 class Format(ABC, Generic[T_co]):
     """A record's bytes run up to the next record's start, so they include any blank lines that follow it.
 
     Whole records joined in any order are therefore valid text, which lets a shuffled batch be decoded at once.
     """
 
+    errors: str = field(default="strict", kw_only=True)  # For `bytes.decode`. It must keep every ASCII byte's role.
+
     block_bytes: ClassVar[int] = 1 << 16  # How much is decoded at once.
-    runaway_advice: ClassVar[str] = CR_ADVICE  # The usual reason for a record that never ends.
+    has_lines: ClassVar[bool] = True  # Whether each record starts a line.
+    runaway_advice: ClassVar[str] = 'If lines end in CR alone, set newline="\\r".'  # For a record that never ends.
 
     @abstractmethod
     def key(self) -> object:
         """The options that decide where records start."""
 
-    def begin(self, name: str, peek: Peek) -> tuple[Self, int]:
-        """Return this format fitted to the file called `name`, and how many of its records are a header.
+    def begin(self, top: Top) -> Self:
+        """Return this format fitted to a file, having skipped what stands before its first record."""
+        return self
 
-        `peek(format)` yields the offset and bytes of the file's first records, as `format` finds them.
-        """
-        return self, 0
+    def ends_lines_in_cr(self, head: bytes) -> bool:
+        """Whether a file that starts so has such lines, although there is an LF in it."""
+        return False
 
     def terminate(self, data: bytes) -> bytes:
-        """The end of a file, with its last record closed."""
+        """Bytes that stop where a record does, with that record closed."""
         return data if data.endswith(b"\n") else data + b"\n"
 
-    @abstractmethod
-    def find(self, data: bytes) -> tuple[int, Offsets]:
-        """Return how many bytes hold whole records, and where each starts. `data` begins between records."""
+    def finish(self, data: bytes) -> bytes:
+        """`terminate` for the end of the file."""
+        return self.terminate(data)
 
-    def cut(self, data: bytes) -> tuple[int, int | None]:
-        """`find` for reading in order, which needs only the count. None where `decode` can do without."""
-        end, starts = self.find(data)
-        return end, len(starts)
+    @abstractmethod
+    def find(self, data: bytes) -> Found:
+        """`data` begins between records. A `Fault` is raised only for the first, so that none before it is lost."""
+
+    def could_part(self, pair: bytes) -> bool:
+        """Whether a record can start between these two bytes."""
+        return pair[0] in b"\r\n"
+
+    def cut(self, data: bytes) -> int | None:
+        """Where the last whole record ends, if that is quicker to tell than `find` and enough for `decode`."""
+        return None
+
+    def broken_length(self, data: bytes, whole: bool) -> int | None:
+        """How much to leave out of `data`, whose first record has no end that `find` accepts.
+
+        0 asks for more of it, unless it is `whole`. None says that nothing after the fault can be trusted.
+        """
+        return None
 
     def decode(self, data: bytes, count: int | None) -> Iterable[T_co] | None:
         """Decode many records at once, or return None to have them go through `decode_one`."""
@@ -73,62 +121,3 @@ class Format(ABC, Generic[T_co]):
     @abstractmethod
     def decode_one(self, data: bytes) -> T_co:
         """Decode one record, or raise `Fault` or `UnicodeDecodeError`. This defines the format."""
-
-
-class _Masks(threading.local):
-    """Each thread's own. A new mask for each block would have its pages faulted in again, which doubles the time."""
-
-    kept = np.empty(0, bool)
-
-    def of_size(self, size: int) -> NDArray[np.bool_]:
-        if size > _LARGEST_KEPT_MASK:
-            return np.empty(size, bool)
-        if size > len(self.kept):
-            self.kept = np.empty(_LARGEST_KEPT_MASK, bool)
-        return self.kept[:size]
-
-
-_LARGEST_KEPT_MASK = 2 << 20
-_masks = _Masks()
-
-
-def places_of(byte: int, data: bytes) -> Offsets:
-    """Searches eight bytes at a time first, because numpy is slow to find the few set values of a long mask."""
-    mask = _masks.of_size(len(data) + -len(data) % 8)
-    mask[len(data) :] = False
-    np.equal(np.frombuffer(data, np.uint8), byte, out=mask[: len(data)])
-    words = mask.view(np.uint64)
-    (hits,) = (words != 0).nonzero()
-    (places,) = words.take(hits).view(bool).nonzero()
-    hits <<= 3
-    found: Offsets = hits.take(places >> 3)
-    places &= 7
-    found += places
-    return found
-
-
-def lines_ending_at(breaks: Offsets) -> tuple[int, Offsets]:
-    """The end of the last line and the start of each, given the place of each line's last byte."""
-    bounds = np.zeros(len(breaks) + 1, np.int64)
-    np.add(breaks, 1, out=bounds[1:])
-    return int(bounds[-1]), bounds[:-1]
-
-
-@cache
-def byte_set(members: bytes) -> NDArray[np.bool_]:
-    table = np.zeros(256, bool)
-    table[list(members)] = True
-    return table
-
-
-def blank_lines(data: bytes, starts: Offsets, breaks: Offsets, filler: bytes) -> NDArray[np.bool_]:
-    """Which lines hold only bytes of `filler`."""
-    array, is_filler = np.frombuffer(data, np.uint8), byte_set(filler)
-    blank: NDArray[np.bool_] = is_filler[array[starts]]
-    if blank.any():
-        # The first and last bytes settle nearly every line, so Python looks at few.
-        blank &= is_filler[array[np.maximum(breaks - 1, starts)]]
-        doubtful = np.flatnonzero(blank & (breaks - starts > 2))
-        spans = zip(starts[doubtful].tolist(), breaks[doubtful].tolist(), strict=True)
-        blank[doubtful] = [not data[start:end].strip(filler) for start, end in spans]
-    return blank

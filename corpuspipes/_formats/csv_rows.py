@@ -1,53 +1,199 @@
 """Where the rows of a CSV block end, by the rules of Python's csv module and at numpy's speed."""
 
+import csv
+import io
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from corpuspipes._formats.base import CR, CR_ADVICE, LF, Fault, Offsets, byte_set, places_of
+from corpuspipes._formats.arrays import (
+    CR,
+    LF,
+    QUOTE,
+    Offsets,
+    blank_lines,
+    byte_set,
+    lines_ending_at,
+    outside,
+    places_of,
+    without_escapes,
+)
+from corpuspipes._formats.base import SKIP_ADVICE, Fault, Format, Found
 
-_QUOTE = ord('"')
-QUOTE_ADVICE = "If a quote is never closed, mend it, or set quoting=False to read quotes as ordinary characters."
-
-
-def row_breaks(data: bytes, delimiter: bytes, quoting: bool, strict: bool) -> Offsets:
-    """The place of each row's last byte. Rows before a fault are returned first, so that none of them is lost."""
-    quotes, faults = _field_quotes(data, delimiter) if quoting and b'"' in data else (np.empty(0, np.int64), [])
-    breaks = _outside(quotes, places_of(LF, data))
-    if b"\r" in data:
-        returns = places_of(CR, data[:-1])
-        following = np.frombuffer(data, np.uint8)[returns + 1]
-        alone = _outside(quotes, returns[(following != LF) & (following != CR)])
-        if not strict:
-            breaks = np.union1d(breaks, alone)
-        elif len(alone):
-            faults.append(Fault(int(alone[0]), f"a CR without LF outside quotes. {CR_ADVICE}"))
-    if strict and faults:
-        first = min(faults, key=lambda fault: fault.offset)
-        breaks = breaks[breaks < first.offset]
-        if not len(breaks):
-            raise first
-    return breaks
+_QUOTE_ADVICE = (
+    "If a quote is never closed, mend it, or set quoting=False to read quotes as ordinary characters. " + SKIP_ADVICE
+)
+_LONE_CR = 'a CR without LF outside quotes. If it is text, set newline="\\n". If it ends a row, set newline="\\r".'
+_MOST_SPACES_WALKED = 4
 
 
-def _outside(quotes: Offsets, places: Offsets) -> Offsets:
-    return places[np.searchsorted(quotes, places) & 1 == 0] if len(quotes) else places
+@dataclass(frozen=True)
+class Dialect(Format[Any]):
+    """What parts rows and fields. `Csv` makes records of them."""
+
+    delimiter: str = ""  # Empty: by the file.
+    quoting: bool = True
+    strict: bool = True
+    escapechar: str = ""
+    skipinitialspace: bool = False
+    cr_is_text: bool = False
+    warns: bool = True
+    width: int = 0  # Filled in for each file: the fields of its first row.
+
+    runaway_advice = _QUOTE_ADVICE
+
+    def find(self, data: bytes) -> Found:
+        delimiter, bare = self.delimiter.encode(), data
+        if self.escapechar:
+            bare = without_escapes(data, self.escapechar.encode(), delimiter + b'"\r\n')
+        quotes, faults, doubt = np.empty(0, np.int64), list[Fault](), None
+        if self.quoting and b'"' in bare:
+            quotes = places_of(QUOTE, bare)
+            if not self._all_quote_fields(bare, quotes):
+                quotes, faults = self._field_quotes(bare, data)
+                if self.warns and not self.skipinitialspace and b' "' in bare:
+                    doubt = self._space_before_quote(bare, quotes)
+        line_ends = places_of(LF, bare)
+        breaks = outside(quotes, line_ends)
+        if not self.cr_is_text and b"\r" in bare:
+            returns = places_of(CR, bare[:-1])
+            following = np.frombuffer(bare, np.uint8)[returns + 1]
+            alone = outside(quotes, returns[(following != LF) & (following != CR)])
+            if not self.strict:
+                breaks = np.union1d(breaks, alone)
+            elif len(alone):
+                faults.append(Fault(int(alone[0]), _LONE_CR))
+        if faults:
+            first = min(faults, key=lambda fault: fault.offset)
+            breaks = breaks[breaks < first.offset]
+            if not len(breaks):
+                raise first
+        end, starts = lines_ending_at(breaks)
+        if self.warns and delimiter == b"\t" and len(breaks) < len(line_ends):
+            doubt = _rows_in_quotes(bare, quotes, starts, breaks) or doubt
+        blank = blank_lines(data, starts, breaks, delimiter + b" \t\r\n")
+        return Found(end, starts[~blank], doubt if doubt and doubt.offset < end else None)
+
+    def ends_lines_in_cr(self, head: bytes) -> bool:
+        # Spreadsheets that end rows in CR still put an LF between the lines of a cell.
+        unquoted = re.sub(rb'"[^"]*+"?', b"", head).rstrip(b"\r\n") if self.quoting and self.strict else b""
+        return b"\n" not in unquoted and unquoted.count(b"\r") + head.endswith(b"\r") > 1
+
+    def broken_length(self, data: bytes, whole: bool) -> int | None:
+        """The row's first line and, if a quote is open there, the lines after it that are too short to be rows."""
+        length = 0
+        for line in io.BytesIO(data):
+            if not (whole or line.endswith(b"\n")):
+                return 0
+            fields = self.fields(line.decode(errors="replace").rstrip("\r\n").replace("\r", " ") + "\n")
+            is_open = bool(fields) and fields[-1].endswith("\n")
+            if length and (is_open or len(fields) >= self.width):
+                return length
+            if not (length or is_open):
+                return len(line)
+            length += len(line)
+        return length if whole else 0
+
+    def fields(self, text: str) -> list[str]:
+        """Those of the first row."""
+        if "\r" in text and self.strict and "\r" in text.replace("\r\n", ""):
+            return self._fields_with_cr(text)
+        return next(self.rows(text))
+
+    def rows(self, text: str) -> Iterator[list[str]]:
+        if len(text) > csv.field_size_limit():  # The csv module has only this process-wide setting.
+            csv.field_size_limit(len(text))
+        return csv.reader(
+            io.StringIO(text, newline=""),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
+            escapechar=self.escapechar or None,
+            skipinitialspace=self.skipinitialspace,
+        )
+
+    def _fields_with_cr(self, text: str) -> list[str]:
+        if not self.cr_is_text:
+            # Checkpoints that newline="\n" built serve here too, and the csv module would cut such a row short.
+            self.find(self.terminate(text.encode(errors="replace")))
+            return next(self.rows(text))
+        # The csv module ends a row at any CR, so those that are text go through it as a character that is unused.
+        stand_in = next(chr(code) for code in range(0xD800, 0x110000) if chr(code) not in text)
+        hidden = re.sub(r"\r++(\n|\Z)?", lambda run: stand_in * len(run[0]) if run[1] is None else run[0], text)
+        return [field.replace(stand_in, "\r") for field in next(self.rows(hidden))]
+
+    def _all_quote_fields(self, data: bytes, quotes: Offsets) -> bool:
+        """Whether the quotes open and close quoted text in turn, so that counting them tells what is quoted."""
+        array, delimiter = np.frombuffer(data, np.uint8), self.delimiter.encode()
+        # Clipping makes a quote at either end of the block its own neighbour, which passes.
+        places = quotes[::2] - 1
+        fits = byte_set(delimiter + b'"\n').take(array.take(places, mode="clip"))
+        for _ in range(_MOST_SPACES_WALKED * self.skipinitialspace):
+            places = places[~fits]
+            if (array.take(places, mode="clip") != ord(" ")).any():
+                return False
+            places -= 1
+            fits = byte_set(delimiter + b"\n").take(array.take(places, mode="clip"))
+        after = array.take(quotes[1::2] + 1, mode="clip")
+        if self.cr_is_text and (array.take(quotes[1::2][after == CR] + 2, mode="clip") != LF).any():
+            return False
+        return bool(fits.all() and byte_set(delimiter + b'"\r\n').take(after).all())
+
+    def _field_quotes(self, data: bytes, written: bytes) -> tuple[Offsets, list[Fault]]:
+        """The quotes that open and close quoted text, where some other is an ordinary character, as in `5" disk`.
+
+        Also the first field that goes on after closing, where that is a fault.
+        """
+        delimiter = re.escape(self.delimiter.encode())
+        before = delimiter + (rb"\n" if self.cr_is_text else rb"\r\n")
+        opening = rb'(?<![^%s]) *+"()' % before if self.skipinitialspace else rb'"(?<![^%s]")()' % before
+        ending = rb"%s|\r*+(?:\n|\Z)" % delimiter if self.cr_is_text else rb"[%s\r\n]|\Z" % delimiter
+        places, faults, escape = [], list[Fault](), self.escapechar.encode()
+        for field in re.finditer(rb'%s[^"]*+(?:""[^"]*+)*+(?:(")(?=(%s)?))?' % (opening, ending), data):
+            places.append(field.start(1) - 1)
+            if field[2]:
+                places.append(field.start(2))
+                # The csv module takes an escape after a closing quote for text, which our search does not.
+                if (
+                    field[3] is None
+                    and not faults
+                    and (self.strict or written[field.end() : field.end() + 1] == escape)
+                ):
+                    faults.append(Fault(places[-2], self._text_after_quote(written, field.start(2))))
+        return np.array(places, np.int64), faults
+
+    def _text_after_quote(self, data: bytes, quote: int) -> str:
+        problem = "a quoted field starts here and is followed by more text, not by the delimiter."
+        if data[quote - 1] == ord("\\") and not self.escapechar:
+            return f'{problem} If a backslash escapes a quote, set escapechar="\\\\". {SKIP_ADVICE}'
+        return f"{problem} Check delimiter=. {_QUOTE_ADVICE}"
+
+    def _space_before_quote(self, data: bytes, quotes: Offsets) -> Fault | None:
+        delimiter = re.escape(self.delimiter.encode())
+        spaced = rb'%s +"(?:[^"]|"")*+"[%s\r\n]' % (delimiter, delimiter)
+        places = outside(quotes, np.array([field.start() for field in re.finditer(spaced, data)], np.int64))
+        if self.delimiter == " " or not len(places):
+            return None
+        return Fault(
+            int(places[0]),
+            "a space stands before a quote, so the quote is text and holds no field together. "
+            "If it opens a field, set skipinitialspace=True.",
+        )
 
 
-def _field_quotes(data: bytes, delimiter: bytes) -> tuple[Offsets, list[Fault]]:
-    """The quotes that open and close quoted text, in turn, and the first field that goes on after closing."""
-    array, quotes = np.frombuffer(data, np.uint8), places_of(_QUOTE, data)
-    # Clipping makes a quote at either end of the block its own neighbour, which passes.
-    before, after = array.take(quotes[::2] - 1, mode="clip"), array.take(quotes[1::2] + 1, mode="clip")
-    if byte_set(delimiter + b'"\n').take(before).all() and byte_set(delimiter + b'"\r\n').take(after).all():
-        return quotes, []
-    # Some quote is an ordinary character, as in `5" disk`, so counting them would mislead.
-    places, faults = [], list[Fault]()
-    for field in re.finditer(rb'"(?<![^%s\r\n]")[^"]*+(?:""[^"]*+)*+(")?' % re.escape(delimiter), data):
-        places.append(field.start())
-        if field[1]:
-            places.append(field.start(1))
-            if not faults and data[field.end() : field.end() + 1] not in delimiter + b"\r\n":
-                problem = "a quoted field starts here and is followed by more text, not by the delimiter."
-                faults.append(Fault(field.start(), f"{problem} Check delimiter=. {QUOTE_ADVICE}"))
-    return np.array(places, np.int64), faults
+def _rows_in_quotes(data: bytes, quotes: Offsets, starts: Offsets, breaks: Offsets) -> Fault | None:
+    """Two stray quotes in a TSV file make one field of all the rows between them."""
+    tabs = places_of(ord("\t"), data)
+    quoted = tabs[np.searchsorted(quotes, tabs) & 1 == 1]
+    rows = np.unique(np.searchsorted(breaks, quoted))
+    for row in rows[rows < len(breaks)].tolist():
+        lines = [line for line in data[starts[row] : breaks[row]].split(b"\n") if line.strip(b"\r")]
+        if len(lines) > 1 and all(b"\t" in line for line in lines):
+            return Fault(
+                int(starts[row]),
+                f"a quoted field spans {len(lines)} lines that each hold a tab, and so makes one row of them. "
+                "If quotes are ordinary characters here, set quoting=False.",
+            )
+    return None

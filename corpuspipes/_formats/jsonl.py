@@ -1,45 +1,58 @@
 """One JSON value a line. Blank lines are not records."""
 
-import json
-from typing import Any
+import io
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Self
 
-import msgspec
-
-from corpuspipes._formats.base import LF, Fault, Offsets, blank_lines, lines_ending_at, places_of
+from corpuspipes._formats.arrays import LF, blank_lines, lines_ending_at, places_of
+from corpuspipes._formats.base import Fault, Found, Top
+from corpuspipes._formats.json_values import REFUSED, JsonFormat, decoders
 from corpuspipes._formats.lines import LineFormat
 
-_decode = msgspec.json.Decoder().decode
+_ARRAY_ADVICE = "If the file is one JSON array, use read_json()."
 
 
-class JsonLines(LineFormat[Any]):
-    block_bytes = 1 << 15
+@dataclass(frozen=True)
+class JsonLines(JsonFormat, LineFormat[Any]):
+    runaway_advice = _ARRAY_ADVICE
+    advice = "Each line must hold a whole value. Mend the line, or set skip_lines= if it is a title."
 
     def key(self) -> object:
         return "jsonl"
 
-    def find(self, data: bytes) -> tuple[int, Offsets]:
+    def begin(self, top: Top) -> Self:
+        if top.head(256)[1].lstrip().startswith(b"["):
+            (offset, first), *second = islice(top.peek(self), 2)
+            if not second and top.name.lower().endswith(".json"):
+                top.warn(Fault(offset, "the file is one array, which makes one record. For its items use read_json()."))
+            # Not a fault of one line: leaving it out would make records of some lines inside the array.
+            if second and _is_one_array(first, second[0][1]):
+                raise Fault(offset, f"an array goes on past this line. {_ARRAY_ADVICE} Otherwise mend the line.")
+        return self
+
+    def find(self, data: bytes) -> Found:
         breaks = places_of(LF, data)
         end, starts = lines_ending_at(breaks)
-        return end, starts[~blank_lines(data, starts, breaks, b" \t\r\n")]
+        return Found(end, starts[~blank_lines(data, starts, breaks, b" \t\r\n")])
 
     def decode(self, data: bytes, count: int | None) -> list[Any] | None:
         # Line by line: msgspec's decode_lines would accept two values on a line, or one over two.
-        try:
-            return list(map(_decode, filter(None, data.split(b"\n"))))
-        except (ValueError, RecursionError):
-            return None
+        one, _, records = decoders(self.columns)
+        with suppress(*REFUSED, Fault):
+            return records(map(one, io.BytesIO(data)))
+        with suppress(*REFUSED, Fault):
+            return records(map(one, filter(None, data.replace(b"\r\n", b"\n").split(b"\n"))))
+        return None
 
     def decode_one(self, data: bytes) -> Any:
-        try:
-            return _decode(data)
-        except (ValueError, RecursionError):
-            line = data.decode()
-        try:
-            return json.loads(line)  # It reads what json.dumps writes and msgspec refuses: NaN, lone surrogates.
-        except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} at column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-            raise Fault(
-                0,
-                f"not one JSON value ({cause}): {line.strip()[:60]!r}. Each line must hold a whole value. "
-                "Mend the line, or set skip_lines= if it is a title.",
-            ) from None
+        return self._record(data)
+
+
+def _is_one_array(first: bytes, second: bytes) -> bool:
+    """Whether the first line opens an array that the second goes on with, and is not just a line cut short."""
+    first = first.strip()
+    if first == b"[" or first.endswith((b"],", b"},")):
+        return True
+    return first.endswith((b"{", b",", b"}")) and not second.startswith((b"[", b"{"))

@@ -22,12 +22,12 @@ class LabelledCsv(Csv):
 
     delimiter: str = ","
     strict: bool = False
+    warns: bool = False
 
-    def cut(self, data: bytes) -> tuple[int, int | None]:
+    def cut(self, data: bytes) -> int | None:
         # The count is not needed: a blank row has no label, and so fails the block.
-        if found := _SURE_ROW_END.match(data, max(len(data) - 4096, 0)):
-            return found.end(), None
-        return super().cut(data)
+        found = _SURE_ROW_END.match(data, max(len(data) - 4096, 0))
+        return found.end() if found else None
 
     def decode_one(self, data: bytes) -> tuple[int, str]:
         label, *texts = super().decode_one(data)

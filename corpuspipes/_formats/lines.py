@@ -4,7 +4,8 @@ import io
 from dataclasses import dataclass
 from typing import TypeVar
 
-from corpuspipes._formats.base import LF, Format, Offsets, lines_ending_at, places_of
+from corpuspipes._formats.arrays import LF, lines_ending_at, places_of
+from corpuspipes._formats.base import Format, Found
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -15,11 +16,11 @@ class LineFormat(Format[T_co]):
     def key(self) -> object:
         return "lines"
 
-    def find(self, data: bytes) -> tuple[int, Offsets]:
-        return lines_ending_at(places_of(LF, data))
+    def find(self, data: bytes) -> Found:
+        return Found(*lines_ending_at(places_of(LF, data)))
 
-    def cut(self, data: bytes) -> tuple[int, None]:
-        return data.rfind(b"\n") + 1, None
+    def cut(self, data: bytes) -> int:
+        return data.rfind(b"\n") + 1
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Lines(LineFormat[str]):
 
     def decode(self, data: bytes, count: int | None) -> list[str] | None:
         try:
-            text = data.decode()
+            text = data.decode("utf-8", self.errors)
         except UnicodeDecodeError:
             return None
         if b"\r" in data:
@@ -41,7 +42,7 @@ class Lines(LineFormat[str]):
         return lines
 
     def decode_one(self, data: bytes) -> str:
-        line = data.decode()
+        line = data.decode("utf-8", self.errors)
         if line[-1] != "\n":
             return line
         line = line[:-1].removesuffix("\r")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from corpuspipes._errors import ArchiveError, CorpusError
+from corpuspipes._storage import signatures
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS
 from corpuspipes._storage.files import Damaged, File
 
@@ -41,11 +42,12 @@ class Decompress:
         return "decompress"
 
     def filter(self, source: File) -> Iterator[bytes]:
-        given, limit = 0, _ALWAYS_ALLOWED_BYTES
+        given, limit, head = 0, _ALWAYS_ALLOWED_BYTES, b""
         try:
             packed = io.BufferedReader(_Input(source.chunks()))
-            if not packed.peek(1):
+            if not (head := packed.peek(signatures.HEAD_BYTES)):
                 raise EOFError("it is empty")
+            signatures.refuse_pointer(head, source)
             stream = COMPRESSIONS[self.suffix](packed)
             # Small at first, so that the first record comes soon. One behind, so that a short file is checked first.
             following = stream.read(_FIRST_CHUNK)
@@ -64,5 +66,13 @@ class Decompress:
             raise Damaged(
                 f"{source.label()} is damaged or is not what its name says ({error}). "
                 "Any records already given from it may be wrong. "
-                "Run again if it was downloaded, and otherwise replace it."
+                f"{self._advice(head)}Run again if it was downloaded, and otherwise replace it."
             ) from error
+
+    def _advice(self, head: bytes) -> str:
+        found = signatures.compression_of(head)
+        if found is None:
+            return 'If it is plain text, set compression="none". ' if head else ""
+        if COMPRESSIONS[SUFFIXES[found]] is COMPRESSIONS[self.suffix]:
+            return ""
+        return f'It begins as {found} does, so set compression="{found}". '

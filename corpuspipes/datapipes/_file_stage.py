@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from torch.utils.data import IterDataPipe
 
-from corpuspipes.datapipes._parsers import ConllParser, CsvParser, JsonlParser, LineParser
+from corpuspipes.datapipes._parsers import (
+    ConllParser,
+    CsvParser,
+    JsonlParser,
+    LineParser,
+    read_json,
+    read_paragraphs,
+    read_text,
+)
 from corpuspipes.datapipes._paths import PassesFiles, PathLike
 from corpuspipes.datapipes._records import Records
 from corpuspipes.datapipes._steering import insides
@@ -48,8 +56,11 @@ class FileStage(PassesFiles, insides.Unwrapped[str], IterDataPipe[str]):
     """Yields the paths of whole files."""
 
     read_lines = _Reader(LineParser)
+    read_paragraphs = _Reader(read_paragraphs)
+    read_text = _Reader(read_text)
     read_csv = _Reader(CsvParser, ".csv", ".tsv")
     read_jsonl = _Reader(JsonlParser, ".jsonl", ".ndjson")
+    read_json = _Reader(read_json, ".json")
     read_conll = _Reader(ConllParser, ".conll", ".conllu")
     read_tokens = _Reader(read_tokens)
 

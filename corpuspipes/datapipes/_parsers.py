@@ -1,84 +1,20 @@
 """The parse stages, which turn a pipe of files into a seekable pipe of records."""
 
-import codecs
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
 
-from torch.utils.data import IterDataPipe, functional_datapipe
+from torch.utils.data import functional_datapipe
 
-from corpuspipes._arguments import at_least
-from corpuspipes._formats.base import Format
 from corpuspipes._formats.conll import Conll
 from corpuspipes._formats.csv import Column, Csv
+from corpuspipes._formats.json_array import JsonArray
 from corpuspipes._formats.jsonl import JsonLines
 from corpuspipes._formats.lines import Lines
-from corpuspipes._leaves.corpus import Parsed
-from corpuspipes._leaves.text.checkpoints import MAX_SPACING, SPACING
-from corpuspipes._leaves.text.leaf import TextReader
-from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
-from corpuspipes._storage.archives import MAX_EXPANSION
-from corpuspipes._storage.files import File
-from corpuspipes._storage.filtered import filtered
-from corpuspipes._storage.transcode import Transcode
-from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
-from corpuspipes.datapipes._records import Records
-from corpuspipes.datapipes._streams import same_everywhere
-
-T = TypeVar("T")
-
-
-class Options(TypedDict, total=False):
-    """The arguments of `Parser` that every parse stage passes on."""
-
-    skip_lines: int
-    encoding: str
-    newline: Literal["\n", "\r"] | None
-    spacing: int
-    max_record_bytes: int
-    max_expansion: int
-
-
-class _PlainText:
-    """The files of a pipe, as uncompressed UTF-8."""
-
-    def __init__(self, source: Iterable[PathLike], max_expansion: int, transcode: Transcode | None) -> None:
-        self.source, self.max_expansion, self.transcode = source, max_expansion, transcode
-
-    def __iter__(self) -> Iterator[File]:
-        for packed in files_of(self.source):
-            file = decompressed(packed, self.max_expansion)
-            yield filtered(file, self.transcode) if self.transcode else file
-
-
-class Parser(Records[T]):
-    def __init__(
-        self,
-        source: Iterable[PathLike],
-        format: Format[T],
-        *,
-        skip_lines: int = 0,
-        encoding: str = "utf-8",
-        newline: Literal["\n", "\r"] | None = None,
-        spacing: int = SPACING,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        max_expansion: int = MAX_EXPANSION,
-    ) -> None:
-        if newline not in (None, "\n", "\r"):
-            raise ValueError(f'newline must be None, "\\n" or "\\r", not {newline!r}. CRLF needs no setting.')
-        encoding = codecs.lookup(encoding).name
-        as_it_is = encoding in ("utf-8", "utf-8-sig") and newline != "\r"
-        transcode = None if as_it_is else Transcode(encoding, cr_ends_lines=newline == "\r")
-        reading = Reading(
-            at_least(0, "skip_lines", skip_lines),
-            min(at_least(1, "spacing", spacing), MAX_SPACING),
-            at_least(1, "max_record_bytes", max_record_bytes),
-            lf_only=newline == "\n",
-        )
-        self.source = source = same_everywhere(source)
-        files = _PlainText(source, at_least(1, "max_expansion", max_expansion), transcode)
-        super().__init__(
-            Parsed(files, TextReader(format, reading)), *([source] if isinstance(source, IterDataPipe) else [])
-        )
+from corpuspipes._formats.paragraphs import Paragraphs
+from corpuspipes._formats.whole import Whole
+from corpuspipes.datapipes._chains import call
+from corpuspipes.datapipes._parser import Options, Parser
+from corpuspipes.datapipes._paths import PathLike
 
 
 @functional_datapipe("read_lines")
@@ -88,13 +24,57 @@ class LineParser(Parser[str]):
     Args:
         source_datapipe: Paths of files.
         keep_newline: End each line in "\\n", unless it is a file's last and has none.
-        **options: `skip_lines`, `encoding`, `newline`, `spacing`, `max_record_bytes` and `max_expansion`.
+        **options: Those of every reader of text.
+            `skip_lines`: lines to pass at the top of each file.
+            `encoding`, `errors`: as for Python's `open`.
+            `newline`: "\\r" if a CR alone ends a line, and "\\n" if it is text.
+            `compression`: "gzip", "zstd", "xz", "bz2" or "none", where the suffix does not tell.
+            `on_error`: with "skip", records that do not parse are left out, with a warning.
+            `max_bad`: how many of a file's records that may be, or what share. By default 100 or 1%, whichever is more.
+            `spacing`: records between checkpoints.
+            `max_record_bytes`, `max_expansion`: limits on a record's size and on a compressed file's growth.
     """
 
     def __init__(
         self, source_datapipe: Iterable[PathLike], *, keep_newline: bool = False, **options: Unpack[Options]
     ) -> None:
-        super().__init__(source_datapipe, Lines(keep_newline), **options)
+        step = call("read_lines", keep_newline=keep_newline or None, **options)
+        super().__init__(source_datapipe, Lines(keep_newline), step, **options)
+
+
+def read_text(source_datapipe: Iterable[PathLike], **options: Unpack[Options]) -> Parser[str]:
+    """Each file as one `str`, even if it is empty. CRLF becomes LF, unless `newline="\\n"` keeps the text as it is.
+
+    Args:
+        source_datapipe: Paths of files.
+        **options: As for `LineParser`.
+
+    Example:
+        >>> import corpuspipes as cp, pathlib, tempfile
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "poem.txt")
+        >>> _ = path.write_text("one\\ntwo\\n")
+        >>> list(cp.files(path).read_text())
+        ['one\\ntwo\\n']
+    """
+    format = Whole(keep_cr=options.get("newline") == "\n")
+    return Parser(source_datapipe, format, call("read_text", **options), **options)
+
+
+def read_paragraphs(source_datapipe: Iterable[PathLike], **options: Unpack[Options]) -> Parser[str]:
+    """Each run of lines between blank lines as one `str`, with "\\n" between its lines and none at its end.
+
+    Args:
+        source_datapipe: Paths of files.
+        **options: As for `LineParser`.
+
+    Example:
+        >>> import corpuspipes as cp, pathlib, tempfile
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "en.txt")
+        >>> _ = path.write_text("one\\ntwo\\n\\nthree\\n")
+        >>> list(cp.files(path).read_paragraphs())
+        ['one\\ntwo', 'three']
+    """
+    return Parser(source_datapipe, Paragraphs(), call("read_paragraphs", **options), **options)
 
 
 @functional_datapipe("read_csv")
@@ -105,11 +85,14 @@ class CsvParser(Parser[Any]):
 
     Args:
         source_datapipe: Paths of files.
-        delimiter: One ASCII character. By default a tab for .tsv files, and otherwise a comma.
+        delimiter: One ASCII character. By default that of a first line such as `sep=;`, or else a tab for .tsv files
+            and a comma for others. If that does not fit a header and just one of `,`, `;`, `|` and tab does, that one.
         header: Each file's first row names the columns.
         columns: Numbers or names of the columns to keep. One, not in a list, gives that field alone.
         quoting: With False, a quote is an ordinary character.
         strict: With False, text after a closing quote and a CR alone are read as Python's csv module reads them.
+        escapechar: A character, usually a backslash, that makes the next one text.
+        skipinitialspace: Drop the spaces at the start of each field, so that a quote may follow them.
         **options: As for `LineParser`.
     """
 
@@ -122,29 +105,91 @@ class CsvParser(Parser[Any]):
         columns: Column | Sequence[Column] | None = None,
         quoting: bool = True,
         strict: bool = True,
+        escapechar: str | None = None,
+        skipinitialspace: bool = False,
         **options: Unpack[Options],
     ) -> None:
         if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
-            raise ValueError(f"delimiter must be one ASCII character, not a quote or line break, and is {delimiter!r}")
+            split = f" To split at it, use read_lines().map(lambda line: line.split({delimiter!r}))." * bool(delimiter)
+            raise ValueError(
+                f"delimiter must be one ASCII character, not a quote or line break, and is {delimiter!r}.{split}"
+            )
+        taken = f'"\r\n\0 {delimiter or ",;|"}\t'
+        if escapechar is not None and (len(escapechar) != 1 or not escapechar.isascii() or escapechar in taken):
+            raise ValueError(
+                f"escapechar must be one ASCII character, not a quote, delimiter or space, and is {escapechar!r}. "
+                "Doubled quotes need no setting."
+            )
         for name, value in (("header", header), ("quoting", quoting)):
             if not isinstance(value, bool):  # pandas' header=0 and csv.QUOTE_NONE would mean the opposite here.
                 raise TypeError(f"{name} must be True or False, not {value!r}")
-        several = isinstance(columns, Iterable) and not isinstance(columns, str)
-        chosen: Any = tuple(columns) if several else columns  # type: ignore[arg-type]
-        listed = chosen if isinstance(chosen, tuple) else (chosen,)
-        if not listed:
-            raise ValueError("columns is empty. Leave it out to read every column.")
+        chosen, listed = _columns(columns)
         if not header and any(isinstance(column, str) for column in listed):
             raise ValueError(f"columns={columns!r} has names, which need header=True")
-        super().__init__(source_datapipe, Csv(delimiter or "", quoting, strict, header, chosen), **options)
+        format = Csv(
+            delimiter or "",
+            quoting,
+            strict,
+            escapechar or "",
+            bool(skipinitialspace),
+            cr_is_text=strict and options.get("newline") == "\n",
+            header=header,
+            columns=chosen,
+        )
+        step = call(
+            "read_csv",
+            delimiter=delimiter,
+            header=header or None,
+            columns=columns,
+            quoting=quoting and None,
+            strict=strict and None,
+            escapechar=escapechar,
+            skipinitialspace=skipinitialspace or None,
+            **options,
+        )
+        super().__init__(source_datapipe, format, step, **options)
 
 
 @functional_datapipe("read_jsonl")
 class JsonlParser(Parser[Any]):
-    """The JSON value on each line that is not blank (functional name: `read_jsonl`). Options as for `LineParser`."""
+    """The JSON value on each line that is not blank (functional name: `read_jsonl`).
 
-    def __init__(self, source_datapipe: Iterable[PathLike], **options: Unpack[Options]) -> None:
-        super().__init__(source_datapipe, JsonLines(), **options)
+    Args:
+        source_datapipe: Paths of files.
+        columns: The keys to keep of each object, which is quicker than reading all. One, not in a list, gives that
+            value alone.
+        **options: As for `LineParser`.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[PathLike],
+        *,
+        columns: str | Sequence[str] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        step = call("read_jsonl", columns=columns, **options)
+        super().__init__(source_datapipe, JsonLines(_keys(columns)), step, **options)
+
+
+def read_json(
+    source_datapipe: Iterable[PathLike], *, columns: str | Sequence[str] | None = None, **options: Unpack[Options]
+) -> Parser[Any]:
+    """The items of the one JSON array that each file holds. It may be of any size and layout.
+
+    Args:
+        source_datapipe: Paths of files.
+        columns: As for `JsonlParser`.
+        **options: As for `LineParser`.
+
+    Example:
+        >>> import corpuspipes as cp, pathlib, tempfile
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "export.json")
+        >>> _ = path.write_text('[{"id": 1, "text": "kite"}, {"id": 2, "text": "owl"}]')
+        >>> list(cp.files(path).read_json(columns="text"))
+        ['kite', 'owl']
+    """
+    return Parser(source_datapipe, JsonArray(_keys(columns)), call("read_json", columns=columns, **options), **options)
 
 
 @functional_datapipe("read_conll")
@@ -155,6 +200,7 @@ class ConllParser(Parser[list[list[str]]]):
         source_datapipe: Paths of files.
         delimiter: By default a tab if the first tokens' lines have one, and otherwise spaces.
         comments: Whether lines that start with # are comments. By default their shape decides.
+        words_only: Drop `-DOCSTART-` lines, and CoNLL-U's ranges (`1-2`) and empty nodes (`3.1`).
         **options: As for `LineParser`.
     """
 
@@ -164,6 +210,24 @@ class ConllParser(Parser[list[list[str]]]):
         *,
         delimiter: str | None = None,
         comments: bool | None = None,
+        words_only: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(source_datapipe, Conll(delimiter, comments), **options)
+        step = call("read_conll", delimiter=delimiter, comments=comments, words_only=words_only or None, **options)
+        super().__init__(source_datapipe, Conll(delimiter, comments, bool(words_only)), step, **options)
+
+
+def _columns(columns: Any) -> tuple[Any, tuple[Any, ...]]:
+    """`columns` with a tuple for any collection, and the columns that it names."""
+    if not isinstance(columns, Iterable) or isinstance(columns, str):
+        return columns, () if columns is None else (columns,)
+    if not (listed := tuple(columns)):
+        raise ValueError("columns is empty. Leave it out to read every column.")
+    return listed, listed
+
+
+def _keys(columns: str | Sequence[str] | None) -> Any:
+    chosen, listed = _columns(columns)
+    if not all(isinstance(column, str) for column in listed):
+        raise TypeError(f"columns must be keys of JSON objects, which are strings, and is {columns!r}")
+    return chosen

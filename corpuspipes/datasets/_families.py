@@ -13,7 +13,8 @@ from corpuspipes._storage.archives import reporting_damage
 from corpuspipes.datapipes import Records
 from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._files import Converter
-from corpuspipes.datapipes._parsers import CsvParser, Parser
+from corpuspipes.datapipes._parser import Parser
+from corpuspipes.datapipes._parsers import CsvParser
 
 Answered = tuple[str, str, list[str], list[int]]
 

@@ -1,9 +1,8 @@
 """The records of one text file."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,23 +13,15 @@ from corpuspipes._index.base import Array, Positions, by_chunk
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import Leaf, even_blocks
 from corpuspipes._leaves.text.locator import Locator
-from corpuspipes._leaves.text.opened import Reading, Text
+from corpuspipes._leaves.text.opened import EndsLinesInCr, Reading, Text
 from corpuspipes._leaves.text.scanning import END
 from corpuspipes._storage.files import File
-from corpuspipes._storage.filtered import published
+from corpuspipes._storage.filtered import filtered, published
+from corpuspipes._storage.transcode import LfLines
 
 T = TypeVar("T")
 
 _RECORDS_WORTH_NUMPY = 8
-
-
-@dataclass(frozen=True)
-class TextReader(Generic[T]):
-    format: Format[T]
-    reading: Reading
-
-    def open(self, file: File) -> "TextFile[T]":
-        return TextFile(file, self.format, self.reading)
 
 
 class TextFile(Leaf[T]):
@@ -52,25 +43,32 @@ class TextFile(Leaf[T]):
         return self._file.label()
 
     def identity(self) -> object:
-        return (len(self), self._locate().crc)
+        return (len(self), self.checksum())
+
+    def checksum(self) -> int:
+        return self._locate().crc
+
+    @property
+    def is_remote(self) -> bool:
+        return published(self._file).is_remote
 
     @property
     def is_dear(self) -> bool:
         return opening.is_dear(self._file)
 
     def block_starts(self) -> Array:
-        return even_blocks(len(self), self._open().bytes.size)
+        return even_blocks(len(self), self.open().bytes.size)
 
     def __iter__(self) -> Iterator[T]:
         return self.start(lambda: None)
 
     def start(self, halfway: Callable[[], object]) -> Iterator[T]:
         pieces = self._every_block(halfway)
-        return joined(Started(pieces) if published(self._file).is_remote else pieces)
+        return joined(Started(pieces) if self.is_remote else pieces)
 
     def get(self, position: int) -> T:
         start, end = (self._locator or self._locate()).span(position)
-        text = self._text or self._open()
+        text = self._text or self.open()
         return text.decode_one(start, text.bytes.read(start, end))
 
     def read(self, positions: Positions) -> Iterator[T]:
@@ -83,24 +81,29 @@ class TextFile(Leaf[T]):
             return joined(Started(self._gather(positions)))
         return by_chunk(positions, lambda chunk: joined(self._gather(chunk)))
 
+    def open(self, in_order: bool = False) -> Text[T]:
+        """With `in_order`, the text may be a stream that serves for one pass."""
+        file = self._file
+        try:
+            if self._text is None and in_order and opening.can_stream(file):
+                self._file = file = opening.fixed(file)
+                return Text(file, self._format, self._reading, opening.in_order(file))
+            self._text = self._text or Text(file, self._format, self._reading, opening.seekable(file))
+            return self._text
+        except EndsLinesInCr:
+            self._file = filtered(file, LfLines())
+            return self.open(in_order)
+
     def _every_block(self, halfway: Callable[[], object]) -> Iterator[Iterable[T]]:
-        if self._text is None and opening.can_stream(self._file):
-            self._file = opening.fixed(self._file)
-            text = Text(self._file, self._format, self._reading, opening.in_order(self._file))
-        else:
-            text = self._open()
+        text = self.open(in_order=True)
         yield from self._stream(text, text.first, END, halfway)
 
     def _run(self, positions: range) -> Iterator[Iterable[T]]:
         (start, _), (_, stop) = self._locate().span(positions[0]), self._locate().span(positions[-1])
-        yield from self._stream(self._open(), start, stop)
-
-    def _open(self) -> Text[T]:
-        self._text = self._text or Text(self._file, self._format, self._reading, opening.seekable(self._file))
-        return self._text
+        yield from self._stream(self.open(), start, stop)
 
     def _locate(self) -> Locator:
-        self._locator = self._locator or Locator(self._open())
+        self._locator = self._locator or Locator(self.open())
         return self._locator
 
     def _stream(
@@ -108,17 +111,16 @@ class TextFile(Leaf[T]):
     ) -> Iterator[Iterable[T]]:
         scanner = text.between(start, stop)
         with text.locating_faults():
-            for offset, data, count in scanner.blocks(start, stop):
-                records = text.format.decode(data, count)
-                if records is None:
-                    pieces = list(scanner.records(offset, offset + len(data), len(data)))
-                    records = (text.decode_one(*piece) for piece in pieces)
-                yield records
-                if scanner.file.is_past_half(offset + len(data)):
+            for block in scanner.blocks(start, stop):
+                if block.fault:
+                    raise block.fault
+                records = text.format.decode(block.data[: block.end], block.records)
+                yield (text.decode_one(*piece) for piece in scanner.pieces(block)) if records is None else records
+                if scanner.file.is_past_half(block.offset + block.end):
                     halfway()
 
     def _gather(self, positions: Array) -> Iterator[Iterable[T]]:
-        text = self._open()
+        text = self.open()
         starts, ends = self._locate().spans(positions)
         block_numbers = np.cumsum(ends - starts) // max(text.format.block_bytes, text.bytes.gather_bytes)
         # A last line with no newline would run into the record joined after it, so it ends its block.

@@ -21,7 +21,7 @@ from corpuspipes._storage.scratch import scratch
 class Locator:
     def __init__(self, text: Text[Any]) -> None:
         self._text, self._spacing = text, text.reading.spacing
-        options = (text.format.key(), text.reading.skip_lines, self._spacing)
+        options = text.key()
         self._path = beside(text.file.own_path(options, *text.bytes.kind), ".checkpoints")
         self._header = checkpoints.header({"options": options, **text.bytes.version})
         self._built = False
@@ -102,7 +102,7 @@ class Locator:
             return None
         found: list[int] = []
         try:
-            for _, starts in self._text.scanner.starts(start, stop):
+            for _, starts in self._text.between(start, stop).starts(start, stop):
                 found += starts.tolist()
                 if len(found) > self._spacing:
                     return None
@@ -113,4 +113,6 @@ class Locator:
 
     def _could_be_boundary(self, offset: int) -> bool:
         first, file = self._text.first, self._text.bytes
-        return offset in (first, file.size) or (first < offset < file.size and file.read(offset - 1, offset) in b"\r\n")
+        if not first < offset < file.size:
+            return offset in (first, file.size)
+        return self._text.format.could_part(file.read(offset - 1, offset + 1))
