@@ -24,7 +24,11 @@ from corpuspipes._formats.arrays import (
 from corpuspipes._formats.base import SKIP_ADVICE, Fault, Format, Found
 
 _QUOTE_ADVICE = (
-    "If a quote is never closed, mend it, or set quoting=False to read quotes as ordinary characters. " + SKIP_ADVICE
+    "If a quote is never closed, mend it, or set quoting=False to read quotes as ordinary characters. "
+    f'If a backslash escapes a quote, set escapechar="\\\\". {SKIP_ADVICE}'
+)
+_TEXT_AFTER_QUOTE = (
+    f"a quoted field starts here and is followed by more text, not by the delimiter. Check delimiter=. {_QUOTE_ADVICE}"
 )
 _LONE_CR = 'a CR without LF outside quotes. If it is text, set newline="\\n". If it ends a row, set newline="\\r".'
 _MOST_SPACES_WALKED = 4
@@ -161,14 +165,8 @@ class Dialect(Format[Any]):
                     and not faults
                     and (self.strict or written[field.end() : field.end() + 1] == escape)
                 ):
-                    faults.append(Fault(places[-2], self._text_after_quote(written, field.start(2))))
+                    faults.append(Fault(places[-2], _TEXT_AFTER_QUOTE))
         return np.array(places, np.int64), faults
-
-    def _text_after_quote(self, data: bytes, quote: int) -> str:
-        problem = "a quoted field starts here and is followed by more text, not by the delimiter."
-        if data[quote - 1] == ord("\\") and not self.escapechar:
-            return f'{problem} If a backslash escapes a quote, set escapechar="\\\\". {SKIP_ADVICE}'
-        return f"{problem} Check delimiter=. {_QUOTE_ADVICE}"
 
     def _space_before_quote(self, data: bytes, quotes: Offsets) -> Fault | None:
         delimiter = re.escape(self.delimiter.encode())

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from corpuspipes._formats.arrays import QUOTE, outside, places_of, without_escapes
-from corpuspipes._formats.base import Fault, Found, Top
+from corpuspipes._formats.base import SKIP_ADVICE, Fault, Found, Top
 from corpuspipes._formats.json_values import REFUSED, JsonFormat, decoders
 
 _SPACE = b" \t\r\n"
@@ -22,7 +22,7 @@ _LINES_ADVICE = "If each line holds a value, use read_jsonl()."
 class JsonArray(JsonFormat):
     block_bytes = 1 << 18
     has_lines = False
-    runaway_advice = "The array is cut short, or a quote or bracket in this item is never closed."
+    runaway_advice = f"The array is cut short, or a quote or bracket in this item is never closed. {SKIP_ADVICE}"
     advice = "Mend the item."
 
     def key(self) -> object:

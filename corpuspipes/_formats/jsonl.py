@@ -1,6 +1,7 @@
 """One JSON value a line. Blank lines are not records."""
 
 import io
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +12,7 @@ from corpuspipes._formats.base import Fault, Found, Top
 from corpuspipes._formats.json_values import REFUSED, JsonFormat, decoders
 from corpuspipes._formats.lines import LineFormat
 
+_OPENS_AN_OBJECT = re.compile(rb'\s*\{\s*\n[ \t]+"')
 _ARRAY_ADVICE = "If the file is one JSON array, use read_json()."
 
 
@@ -23,7 +25,11 @@ class JsonLines(JsonFormat, LineFormat[Any]):
         return "jsonl"
 
     def begin(self, top: Top) -> Self:
-        if top.head(256)[1].lstrip().startswith(b"["):
+        offset, head = top.head(256)
+        if _OPENS_AN_OBJECT.match(head):
+            advice = "If the file is one object, use read_text().map(json.loads). Otherwise each must be on one line."
+            raise Fault(offset, f"an object goes on past this line. {advice}")
+        if head.lstrip().startswith(b"["):
             (offset, first), *second = islice(top.peek(self), 2)
             if not second and top.name.lower().endswith(".json"):
                 top.warn(Fault(offset, "the file is one array, which makes one record. For its items use read_json()."))

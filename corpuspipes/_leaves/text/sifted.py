@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -116,8 +117,10 @@ class SiftedFile(Leaf[T]):
 
 def _skipped(text: Text[T], identity: object) -> _Skipped:
     """Unlike the checkpoints, the list depends on every option that decoding has."""
-    options = (text.key(), repr(text.format), sys.get_int_max_str_digits())
-    path, subject = beside(text.file.own_path(options), ".skipped"), (options, identity, text.bytes.version)
+    values = ((field, getattr(text.format, field.name)) for field in fields(text.format))
+    given = sorted((field.name, value) for field, value in values if value != field.default)
+    options = (text.key(), given, sys.get_int_max_str_digits())
+    path, subject = beside(text.file.own_path(options), ".skipped"), (options, text.first, identity)
     if stored := _load(path, subject):
         return stored
     made = None
