@@ -1,7 +1,5 @@
 """Chooses where a file's bytes come from: the file itself, a copy in the cache, or a stream."""
 
-from typing import NamedTuple
-
 from corpuspipes._bytes.background import Ahead
 from corpuspipes._bytes.base import ByteSource
 from corpuspipes._bytes.frames import FramedBytes, framed
@@ -41,7 +39,7 @@ def can_stream(file: File) -> bool:
 def fixed(file: File) -> File:
     """The file at one version. A stream holds nothing open between passes, so only this would notice a change."""
     first = published(file)
-    return file if first.is_remote or first.version() else file.pinned()
+    return file if first.is_remote or first.mark() else file.pinned()
 
 
 def is_dear(file: File) -> bool:
@@ -49,21 +47,6 @@ def is_dear(file: File) -> bool:
     if isinstance(file, Filtered):
         return isinstance(file.step, Decompress) or is_dear(file.inputs[0])
     return file.is_remote
-
-
-class Description(NamedTuple):
-    name: str
-    size: int  # As it is published.
-    version: str  # It changes whenever the bytes do.
-    seeks: bool  # Whether `seekable` would make no copy.
-
-
-def describe(file: File) -> Description:
-    """What can be told without unpacking the file, or reading a remote one."""
-    seeks = not can_stream(file) or _has_plain_copy(file)
-    if not seeks:
-        seeks = file.remote.version().ranged if isinstance(file, RemoteFile) else bool(framed(file).receipt())
-    return Description(file.label(), file.stored_size(), published(file).origin(), seeks)
 
 
 def _has_plain_copy(file: File) -> bool:

@@ -1,6 +1,7 @@
 """The index: a fixed sequence of records, any of which can be read without the others."""
 
 import operator
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -21,6 +22,18 @@ Positions = range | Array
 CHUNK = 8192
 
 
+class Notice:
+    """A warning that is given once."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def give(self) -> None:
+        if self._text:
+            warnings.warn(self._text, stacklevel=2)
+            self._text = ""
+
+
 class Index(ABC, Generic[T_co]):
     """Callers pass only positions from 0 to len - 1, and ranges that go up. Records are decoded as they are taken."""
 
@@ -28,6 +41,7 @@ class Index(ABC, Generic[T_co]):
     striped = False  # Whether sources take turns in it, so that every n-th record could come from one of them.
     fenced = False  # Whether it may have `fences`.
     laned = False  # Whether it is cheap only when read straight through, so that each reader should get a lane.
+    if_shuffled: Notice | None = None  # What a global shuffle of it would cost, if that is worth a warning.
     chunk = CHUNK  # How many scattered records are worth asking for at once.
 
     def made_from(self, *parts: "Index[Any]") -> None:
@@ -36,6 +50,7 @@ class Index(ABC, Generic[T_co]):
         self.striped, self.fenced = any(part.striped for part in parts), any(part.fenced for part in parts)
         self.laned = any(part.laned for part in parts)
         self.chunk = max((part.chunk for part in parts), default=CHUNK)
+        self.if_shuffled = next((part.if_shuffled for part in parts if part.if_shuffled), None)
 
     @abstractmethod
     def __len__(self) -> int: ...

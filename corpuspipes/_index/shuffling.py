@@ -34,6 +34,8 @@ class Permuted(Routed[T]):
     picks = False
 
     def __init__(self, source: Index[T], seed: int) -> None:
+        if source.if_shuffled:
+            source.if_shuffled.give()
         self.source, self.seed, self.size = source, seed, len(source)
         self.parts, self.chunk = (source,), source.chunk
         self.side = math.isqrt(max(self.size - 1, 0)) + 1

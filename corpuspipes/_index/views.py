@@ -47,7 +47,9 @@ class Slice(Routed[T]):
         return self.source.identity() if whole else ("slice", self.start, len(self), self.source.identity())
 
     def __iter__(self) -> Iterator[T]:
-        return islice(self.source, self.stop) if self.start == 0 else super().__iter__()
+        # From the very start it needs no index. After a skip there is one, and a known end spares reading past it.
+        seeks = self.start or (isinstance(self.source, Slice) and self.source.start)
+        return super().__iter__() if seeks else islice(self.source, self.stop)
 
 
 class Mapped(Index[T]):

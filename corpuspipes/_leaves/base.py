@@ -39,7 +39,7 @@ class Leaf(Index[T_co]):
 
 
 class Reader(Protocol[T_co]):
-    """A kind of file, with the options for reading it. It pickles."""
+    """A kind of file, with the options for reading it. It pickles, and its repr, which shows them all, keys counts."""
 
     def open(self, file: File) -> Leaf[T_co]:
         """Touches nothing: the leaf fetches its file at the first read."""
