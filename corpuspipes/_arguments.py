@@ -1,6 +1,8 @@
 """Checks on arguments that many pipes share."""
 
 import operator
+import re
+from decimal import Decimal
 
 
 def at_least(minimum: int, name: str, value: int) -> int:
@@ -12,3 +14,12 @@ def at_least(minimum: int, name: str, value: int) -> int:
     if number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}")
     return number
+
+
+def byte_count(name: str, value: float | str) -> int:
+    """A number of bytes, or a string such as "200GB" (in powers of 1,000) or "1.5GiB" (of 1,024)."""
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+(?:e\+?[0-9]{1,2})?) *(?:([kmgtp])(i?))?b?", str(value).strip().lower())
+    if not match:
+        raise ValueError(f'{name} must be a number of bytes or a string such as "200GB", not {value!r}')
+    number, prefix, binary = match.groups()
+    return int(Decimal(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix or " "))

@@ -59,7 +59,7 @@ def locked(target: Path) -> Iterator[None]:
     """Spare other processes and threads the making of `target`. The system frees a dead holder's lock."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        # The lock file stays: after deleting it, two processes could each lock a file of their own.
+        # The lock file stays while its target does. Without it, two processes could each lock a file of their own.
         with open(beside(target, ".lock"), "ab") as file:
             try:
                 _acquire(file, target)

@@ -2,16 +2,15 @@
 
 import glob
 import json
-import os
 import shutil
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path, PurePosixPath
-from typing import IO, BinaryIO, TypeVar
+from typing import IO, Any, BinaryIO, TypeVar
 
 from corpuspipes._errors import ArchiveError
 from corpuspipes._storage.archives import Name, Parts, Unreadable, entries, reporting_damage, zip_parts
@@ -25,14 +24,30 @@ T = TypeVar("T")
 
 def unpacked(archive: File, member: str, within: str | None, max_expansion: int, natural_sort: bool) -> list[Derived]:
     """The member of that name or, for a glob, those that match. Only a glob fetches anything."""
-    spread = _Spread(member, within, max_expansion, archive)
+    spread = _Spread(member, within, max_expansion, archive, natural_sort)
     if glob.escape(member) == member or spread.file_for(member).receipt():
         return [spread.file_for(member)]
-    descriptor, _ = Derived("members", archive.folder, (archive,), spread).fetch().open()
+    descriptor, _ = spread.listing().fetch().open()
     with open(descriptor, "rb") as file:
-        names: list[Parts] = json.load(file)["members"]
-    names.sort(key=lambda parts: [*map(natural, parts)] if natural_sort else parts)
-    return [spread.file_for(str(PurePosixPath(*parts))) for parts in names]
+        sizes = {tuple(parts): size for parts, size in json.load(file)["members"]}
+    # Members that are missing later come back together: as many to a pass as the cache has room for.
+    batches: list[list[Parts]] = []
+    room = -1.0
+    for parts in sorted(sizes, key=spread.order):
+        room -= sizes[parts]
+        if room < 0:
+            batches.append([])
+            room = spread.room() - sizes[parts]
+        batches[-1].append(parts)
+    return [
+        _Member(file.name, file.folder, file.inputs, file.step, replace(spread, between=(batch[0], batch[-1])))
+        for batch in batches
+        for file in (spread.file_for(_joined(parts)) for parts in batch)
+    ]
+
+
+def _joined(parts: Parts) -> str:
+    return str(PurePosixPath(*parts))
 
 
 @dataclass(frozen=True)
@@ -115,9 +130,20 @@ class _Spread(_Choice):
     """Lists the members that match a glob, and caches each on the way, where `Extract` would put it."""
 
     archive: File
+    natural_sort: bool
+    between: tuple[Parts, Parts] | None = None  # The first and the last that are to be cached.
 
     def key(self) -> object:
-        return ("members", self.member, self.within)
+        return ("members", self.member, self.within, self.between)
+
+    def listing(self) -> Derived:
+        return Derived("members", self.archive.folder, (self.archive,), self)
+
+    def order(self, parts: Parts) -> list[Any]:
+        return [*map(natural, parts)] if self.natural_sort else [*parts]
+
+    def room(self) -> float:
+        return float("inf") if self.archive.cache_limit is None else self.archive.cache_limit / 2
 
     def file_for(self, member: str) -> Derived:
         step = Extract(member, self.within, self.max_expansion)
@@ -125,30 +151,34 @@ class _Spread(_Choice):
 
     def __call__(self, inputs: Sequence[Path], output: BinaryIO) -> None:
         (path,), origin, patterns = inputs, json.dumps([self.archive.fetch().origin]), self._patterns()
-        room = float("inf") if self.archive.cache_limit is None else self.archive.cache_limit / 2
+        room = self.room()
 
         def rank(parts: Parts) -> int | None:
             return next((i for i, pattern in enumerate(patterns) if _fits(parts, pattern)), None)
 
-        def take(parts: Parts, stream: IO[bytes]) -> tuple[Path, Path] | None:
+        def take(parts: Parts, stream: IO[bytes]) -> tuple[int, tuple[Path, Path] | None]:
             nonlocal room
-            if room <= 0:
-                return None  # It is extracted when it is read.
-            target = self.file_for(str(PurePosixPath(*parts))).own_path()
+            file = self.file_for(_joined(parts))
+            first, last = map(self.order, self.between or (parts, parts))
+            if not first <= self.order(parts) <= last or (room <= 0 and not self.between) or file.receipt():
+                return sum(map(len, iter(lambda: stream.read(1 << 20), b""))), None
+            target = file.own_path()
             with temporaries.enter_context(temporary(target)) as copy:
                 shutil.copyfileobj(stream, copy, 1 << 20)
-            room -= os.path.getsize(copy.name)
-            return Path(copy.name), target
+                room -= copy.tell()
+                return copy.tell(), (Path(copy.name), target)
 
         with ExitStack() as temporaries:
             matches = self._choose(path, rank, take)
             if len(dict(matches)) < len(matches):  # One name in two inner archives.
                 raise self._ambiguous(path, matches)
             # Only now has the archive passed its checksum.
-            for copy, target in (paths for _, paths in matches if paths):
+            for size, (copy, target) in ((size, paths) for _, (size, paths) in matches if paths):
                 Receipt.issue(copy, origin).save(beside(target, ".json"))
+                self.archive.make_room(target, size)
                 publish(copy, target)
-        output.write(json.dumps({"version": 1, "members": [parts for parts, _ in matches]}).encode())
+        listed = [] if self.between else [(parts, size) for parts, (size, _) in matches]
+        output.write(json.dumps({"version": 1, "members": listed}).encode())
 
     def _patterns(self) -> list[Parts]:
         """Best first: brackets as themselves before brackets as wildcards, and whole names before their endings."""
@@ -158,6 +188,16 @@ class _Spread(_Choice):
             for reading in product(*(dict.fromkeys((as_written(part), part)) for part in parts))
         )
         return [pattern for reading in readings for pattern in (reading, ("**", *reading))]
+
+
+@dataclass(frozen=True)
+class _Member(Derived):
+    batch: _Spread
+
+    def _make(self, path: Path) -> Receipt:
+        self.batch.listing().discard()
+        self.batch.listing().fetch()
+        return super()._make(path)
 
 
 def _fits(parts: Parts, pattern: Parts) -> bool:

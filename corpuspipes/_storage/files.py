@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -11,12 +10,12 @@ from pathlib import Path
 from typing import BinaryIO, ClassVar, Protocol, Self
 
 from corpuspipes._errors import ArchiveError, CacheError, CorpusError, FileChanged
-from corpuspipes._hashing import digest
 from corpuspipes._storage.atomic import beside, locked, writing
+from corpuspipes._storage.cache import OWN_FOLDER as OWN_FOLDER
+from corpuspipes._storage.cache import limit_on, place_for
 from corpuspipes._storage.receipts import Receipt, Stamp, valid_receipt
 from corpuspipes._storage.recognition import Mark, Sighting, mark_of
 
-OWN_FOLDER = "corpuspipes"
 _CHUNK = 1 << 18
 _ATTEMPTS = 50  # At fetching a file that other processes evict before it can be opened.
 
@@ -143,12 +142,12 @@ class File(ABC):
     def own_path(self, *details: object) -> Path:
         """A place for something of ours about this file. Members' names reach the disk only through here."""
         home = self.home()
-        return _place(self.folder, home.name, home.key(), *details)
+        return place_for(self.folder, home.name, home.key(), *details)
 
-
-def _place(folder: Path, name: str, *key: object) -> Path:
-    readable = re.sub(r"[^A-Za-z0-9._-]", "_", name)[-80:]
-    return folder / OWN_FOLDER / f"{digest(key)}-{readable}"
+    def make_room(self, path: Path, size: int) -> None:
+        """Evict what `cache_limit` calls for, now that so many bytes are written and about to become `path`."""
+        if self.cache_limit is not None:
+            limit_on(self.folder, self.cache_limit).make_room(path, size)
 
 
 @dataclass(frozen=True)
@@ -197,7 +196,7 @@ class UserFile(File):
         return self if home == self.path else replace(self, name=home.name, location=home)
 
     def _note_on(self, path: Path) -> Path:
-        return beside(_place(self.folder, path.name, str(path)), ".known")
+        return beside(place_for(self.folder, path.name, str(path)), ".known")
 
 
 class Step(Protocol):
@@ -245,6 +244,8 @@ class Derived(File):
     def fetch(self) -> OnDisk:
         path = self.own_path()
         receipt = self._receipt_at(path) or self._make(path)
+        if self.cache_limit is not None:
+            limit_on(self.folder, self.cache_limit).note_use(path)
         return OnDisk(path, receipt.stamp, receipt.origin, receipt.crc, self.fetch)
 
     def receipt(self, thorough: bool = False) -> Receipt | None:
@@ -300,4 +301,5 @@ class Derived(File):
         output.close()
         receipt = Receipt.issue(Path(output.name), origin)
         receipt.save(beside(path, ".json"))
+        self.make_room(path, receipt.stamp.size)
         return receipt

@@ -54,8 +54,9 @@ class Filtered(Derived):
             if receipt := self._receipt_at(path):
                 return receipt
             with writing(path) as output:
+                sighting = published(self).sighting()
                 output.writelines(self._filtered())
-                if sighting := published(self).sighting():
+                if sighting:
                     sighting.remember()
                 if not self.vouches_for(origin):
                     raise FileChanged(f"{self.label()} changed while it was read. Run again.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
 
+from corpuspipes._arguments import byte_count
 from corpuspipes._storage import globs
 from corpuspipes._storage.files import OWN_FOLDER, File, UserFile, absolute
 from corpuspipes._storage.fsspec_store import FsspecFile
@@ -27,6 +28,7 @@ def files(
     natural_sort: bool = False,
     keep: Keep = None,
     storage_options: Mapping[str, Any] | None = None,
+    cache_limit: float | str | None = None,
 ) -> FileStage:
     """Your own files, local or remote, ready for a reader such as `read_lines` or `read_jsonl`.
 
@@ -36,9 +38,11 @@ def files(
         index_dir: Where checkpoints and unpacked copies go. By default that is the cache, never beside the files.
         natural_sort: Sort the numbers in names by value, so that `shard2` comes before `shard10`.
         keep: How the cache holds a compressed file that must seek: "plain" or "compressed". By default, plain
-            if the corpus is small.
+            if the corpus is small and there is no `cache_limit`.
         storage_options: For HTTP, `headers`, `timeout` and `retries`. For other URLs, the arguments of their
             fsspec file system.
+        cache_limit: How much we may keep in `index_dir`, in bytes or as a string such as "200GB". The copies that
+            were opened longest ago are deleted, and are made again when they are needed.
 
     Example:
         >>> import corpuspipes as cp
@@ -47,7 +51,7 @@ def files(
     if isinstance(paths, Set):  # Its order differs between processes.
         paths = sorted(paths, key=lambda path: globs.natural(os.fspath(path)) if natural_sort else os.fspath(path))
     patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return Listing(patterns, index_dir, natural_sort, keep, storage_options)
+    return Listing(patterns, index_dir, natural_sort, keep, storage_options, cache_limit)
 
 
 class Listing(FileStage):
@@ -60,9 +64,12 @@ class Listing(FileStage):
         natural_sort: bool = False,
         keep: Keep = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache_limit: float | str | None = None,
     ) -> None:
         self.patterns = tuple(os.path.expanduser(pattern) for pattern in patterns)
-        self.start, self.natural_sort, self.keep = Path.cwd(), natural_sort, _checked(keep)
+        self.start, self.natural_sort = Path.cwd(), natural_sort
+        self.cache_limit = None if cache_limit is None else byte_count("cache_limit", cache_limit)
+        self.keep = _checked(keep) or (None if cache_limit is None else "compressed")
         self.folder = default_folder() if index_dir is None else absolute(index_dir)
         self._options = dict(storage_options or {})
         if not self.patterns:
@@ -82,13 +89,14 @@ class Listing(FileStage):
                 if not is_glob or remote.key() not in seen:
                     seen.add(remote.key())
                     name = repr(remote).partition("::")[0].rpartition("/")[2]
-                    yield RemoteFile(unquote(name) if _is_http(pattern) else name, self.folder, remote, keep=self.keep)
+                    name = unquote(name) if _is_http(pattern) else name
+                    yield RemoteFile(name, self.folder, remote, keep=self.keep, cache_limit=self.cache_limit)
             for path, is_glob in () if is_url(pattern) else self._paths(pattern):
                 folder, _, name = path.rpartition(os.sep)
                 place = real(folder) + os.sep + name
                 if not is_glob or place not in seen:
                     seen.add(place)
-                    yield UserFile(name, self.folder, path, keep=self.keep)
+                    yield UserFile(name, self.folder, path, keep=self.keep, cache_limit=self.cache_limit)
 
     def _paths(self, pattern: str) -> Iterator[tuple[str, bool]]:
         """Each file, and whether a glob found it. Braces stand for themselves if some name has them."""
