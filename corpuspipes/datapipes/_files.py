@@ -37,6 +37,14 @@ class Downloader(FileStage):
         self.source_datapipe: Iterable[Any] = [source_datapipe] if one else same_everywhere(source_datapipe)
         self.verify, self.timeout, self.retries = verify, timeout, at_least(0, "retries", retries)
 
+    def __repr__(self) -> str:
+        # Names only, since a URL may hold a token. A pipe of URLs is not run for this.
+        items = self.source_datapipe
+        if not isinstance(items, list | tuple):
+            return "download(...)"
+        names = [repr(name_in(item) if isinstance(item, str) else item.name) for item in items[:2]]
+        return f"download({', '.join(names + ['...'] * (len(items) > 2))})"
+
     def _files(self) -> Iterator[File]:
         for item in self.source_datapipe:
             source = Source(name_in(item) or "download", {item: None}) if isinstance(item, str) else item
@@ -50,6 +58,9 @@ class Cacher(FileStage):
 
     def __init__(self, source_datapipe: Iterable[PathLike], folder: PathLike) -> None:
         self.source_datapipe, self.folder = same_everywhere(source_datapipe), absolute(folder)
+
+    def __repr__(self) -> str:
+        return f"{_described(self.source_datapipe)}.cache(...)"  # The folder may differ between ranks.
 
     def _files(self) -> Iterator[File]:
         sources: dict[Path, Source] = {}
@@ -88,6 +99,9 @@ class Unpacker(FileStage):
         self.source_datapipe, self.member, self.within = same_everywhere(source_datapipe), member, within
         self.max_expansion, self.natural_sort = at_least(1, "max_expansion", max_expansion), natural_sort
 
+    def __repr__(self) -> str:
+        return f"{_described(self.source_datapipe)}.unpack({'' if self.member is None else repr(self.member)})"
+
     def _files(self) -> Iterator[File]:
         for file in files_of(self.source_datapipe):
             if self.member is None:
@@ -102,6 +116,13 @@ class Converter(FileStage):
     def __init__(self, source_datapipe: Iterable[PathLike], name: str, step: Step) -> None:
         self.source_datapipe, self.name, self.step = source_datapipe, name, step
 
+    def __repr__(self) -> str:
+        return _described(self.source_datapipe)
+
     def _files(self) -> Iterator[File]:
         inputs = tuple(files_of(self.source_datapipe))
         yield Derived(self.name, inputs[0].folder, inputs, self.step)
+
+
+def _described(source: object) -> str:
+    return repr(source) if isinstance(source, FileStage) else type(source).__name__
