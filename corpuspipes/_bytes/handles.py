@@ -22,6 +22,19 @@ def _allowance() -> int:
     return _MOST if limit == resource.RLIM_INFINITY else min(limit // 3, _MOST)
 
 
+def held() -> list[object]:
+    """Every value in the pool."""
+    return [getattr(reference(), "__dict__", {}).get(name) for reference, name in _opened.copy()]
+
+
+def drop(down_to: int = 0) -> None:
+    """Let go of the oldest values."""
+    with suppress(IndexError):  # Another thread emptied the queue.
+        while len(_opened) > down_to:
+            reference, name = _opened.popleft()
+            getattr(reference(), "__dict__", {}).pop(name, None)
+
+
 class pooled(Generic[T]):
     """Like `cached_property`, for a value that holds a descriptor. The oldest are dropped and opened again on demand.
 
@@ -32,11 +45,7 @@ class pooled(Generic[T]):
         self._open, self._name = open_value, open_value.__name__
 
     def __get__(self, owner: object, _: object = None) -> T:
-        allowance = _allowance()
-        with suppress(IndexError):  # Another thread emptied the queue.
-            while len(_opened) >= allowance:
-                reference, name = _opened.popleft()
-                getattr(reference(), "__dict__", {}).pop(name, None)
+        drop(down_to=_allowance() - 1)
         value = vars(owner)[self._name] = self._open(owner)
         _opened.append((weakref.ref(owner), self._name))
         return value

@@ -2,25 +2,43 @@
 
 import mmap
 import os
+import time
 from collections.abc import Callable
 
 import numpy as np
 
 from corpuspipes._bytes.base import ByteSource
-from corpuspipes._bytes.handles import pooled
+from corpuspipes._bytes.handles import drop, held, pooled
 from corpuspipes._errors import FileChanged
 from corpuspipes._index.base import Array
 from corpuspipes._storage.files import OnDisk
 
 _pread: Callable[[int, int, int], bytes] | None = getattr(os, "pread", None)
+_EVICTED_BYTES = 64 << 20  # So much may stay open, which spares a small corpus from being made again and again.
+_SECONDS_BETWEEN_LOOKS = 0.05
+_last_look = 0.0
 
 
 class _Descriptor:
-    def __init__(self, number: int, mtime_ns: int) -> None:
-        self.number, self.mtime_ns = number, mtime_ns
+    def __init__(self, number: int, mtime_ns: int, cached: bool) -> None:
+        self.number, self.mtime_ns, self.cached = number, mtime_ns, cached
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         close(self.number)
+
+
+def _let_go_of_evicted() -> None:
+    """A deleted file keeps its room on the disk while it is open. What was not evicted is cheap to open again."""
+    global _last_look
+    if time.monotonic() - _last_look >= _SECONDS_BETWEEN_LOOKS:
+        _last_look = time.monotonic()
+        cached = {value for value in held() if isinstance(value, _Descriptor) and value.cached}
+        try:
+            statuses = [os.fstat(descriptor.number) for descriptor in cached]
+            if sum(status.st_size for status in statuses if not status.st_nlink) > _EVICTED_BYTES:
+                drop()
+        except OSError:  # A network file system has lost one.
+            drop()
 
 
 class LocalBytes(ByteSource):
@@ -61,7 +79,9 @@ class LocalBytes(ByteSource):
 
     @pooled
     def _descriptor(self) -> _Descriptor:
-        return _Descriptor(*self._file.open())
+        if cached := self._file.again is not None:
+            _let_go_of_evicted()
+        return _Descriptor(*self._file.open(), cached)
 
     @pooled
     def _map(self) -> mmap.mmap:
