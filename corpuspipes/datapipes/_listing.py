@@ -80,6 +80,11 @@ class Listing(FileStage):
         if starred := [shown(url) for url in urls if _is_http(url) and "*" in shown(url)]:
             raise ValueError(f"HTTP cannot list {starred[0]}. Use braces, as in part-{{000..127}}.txt, or a list.")
 
+    def __repr__(self) -> str:
+        named = [shown(pattern) if is_url(pattern) else pattern for pattern in self.patterns[:2]]
+        more = f", ... {len(self.patterns)} in all" * (len(self.patterns) > 2)
+        return f"files({', '.join(map(repr, named))}{more})"
+
     def _files(self) -> Iterator[File]:
         # A path given twice is meant twice. Globs that overlap are not.
         seen: set[str] = set()
@@ -133,6 +138,9 @@ class Keeping(FileStage):
 
     def __init__(self, source_datapipe: FileStage, keep: Keep) -> None:
         self.source_datapipe, self.keep = source_datapipe, _checked(keep)
+
+    def __repr__(self) -> str:
+        return repr(self.source_datapipe)
 
     def _files(self) -> Iterator[File]:
         return (replace(file, keep=self.keep) for file in files_of(self.source_datapipe))
