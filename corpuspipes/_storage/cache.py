@@ -179,7 +179,8 @@ class _Limit:
             indexes = surplus((item for item in held if item.kind is Kind.INDEX), goal, [Kind.INDEX])
             for item in [*surplus(held, goal, [Kind.LEFTOVER, Kind.COPY]), *indexes]:
                 total -= item.size * delete(item)
-        self._room = max(min(self._size - total, self._size // 100), 0)
+        # What others are writing cannot go yet. So a writer that leaves too much looks again once it has published.
+        self._room = max(min(self._size - total, self._size // 100), -1 if size else 0)
 
 
 limit_on = cache(_Limit)
