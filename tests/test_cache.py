@@ -4,6 +4,7 @@ import gzip
 import multiprocessing
 import os
 import random
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,10 +15,12 @@ import corpuspipes as cp
 from corpuspipes._cli import main
 from corpuspipes._storage import archives, writers
 from corpuspipes._storage.atomic import writing
+from corpuspipes.datapipes import Downloader
 from corpuspipes.datasets import DBpedia
 from tests import faults
-from tests.helpers import Child, assert_records, files_in, tar_of
+from tests.helpers import ROOT, Child, assert_records, files_in, tar_of
 from tests.made_up import serve
+from tests.test_listing import made
 
 SHARDS = [[random.Random(f"{shard} {i}").randbytes(100).hex() for i in range(200)] for shard in range(8)]
 LINES = [line for shard in SHARDS for line in shard]
@@ -174,6 +177,30 @@ def test_an_archives_members_come_in_batches_that_fit(file, tmp_path, index, mon
     assert list(iter(pipe)) == LINES
     assert len(passes) == 3
     assert size_of(index) <= 250_000
+
+
+def test_the_command_line_takes_a_limit_and_an_order(file, tmp_path, index, capsys):
+    for number in (10, 9):
+        file(gzip.compress(b"%d" % number), f"{number}.gz")
+    run("head", tmp_path / "*.gz", "--natural-sort")
+    run("index", tmp_path / "*.gz", "--cache-limit", "1GB", "--index-dir", index)
+    assert capsys.readouterr().out.split() == ['"9"', '"10"', "2"]
+    assert copies(index) == ["10.zst", "9.zst"]
+
+
+def test_a_stored_index_folder_serves_its_data_anywhere(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/stored/cache-1", tmp_path / "here", copy_function=shutil.copyfile)
+    before = made(folder)
+    for files in (
+        cp.files(folder / "birds.txt", index_dir=folder / "index"),
+        cp.files(folder / "birds.tgz", index_dir=folder / "index").unpack("*.txt"),
+    ):
+        assert_records(files.read_lines(), ["red kite", "grey heron", "barn owl"])
+    assert {path: facts for path, facts in made(folder).items() if path.suffix != ".counts"} == before
+    monkeypatch.setenv("CORPUSPIPES_OFFLINE", "1")
+    for owner, place in (("b", r"index/\w{16}/x.txt$"), ("a", "index/x.txt$")):
+        with pytest.raises(cp.DownloadError, match=place):
+            list(Downloader(f"http://127.0.0.1/{owner}/x.txt").cache(folder / "index"))
 
 
 def plant(index):

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from corpuspipes.datapipes._file_stage import READERS
 
 DATASET_OPTIONS = ("language_code", "language_pair", "valid_set", "test_set")
+LISTING_OPTIONS = ("index_dir", "cache_limit", "natural_sort")
 FILE_OPTIONS = {name: kind for reader in READERS.values() for name, kind in reader.options().items()}
 
 
@@ -58,6 +59,8 @@ def parser() -> argparse.ArgumentParser:
     add = own.add_argument_group("for your own files (as the arguments of the read_* stages)").add_argument
     add("--format", choices=list(READERS), help="default: by the file's name, or else lines")
     add("--index-dir")
+    add("--cache-limit", metavar="SIZE", help="the most to keep there, such as 200GB")
+    add("--natural-sort", action="store_const", const=True, help="put shard2 before shard10")
     for name, kind in FILE_OPTIONS.items():
         add(flag(name), **_parsing(name, kind))
 
@@ -81,4 +84,14 @@ def parser() -> argparse.ArgumentParser:
     add("-n", type=int, default=10, metavar="K", help="records to print (default: 10)")
     add = command("verify", "list the bad places in your own files, or check what is cached of a dataset", dataset, own)
     add("targets", nargs="+", metavar="NAME|FILE")
+
+    cache = argparse.ArgumentParser(add_help=False)
+    add = cache.add_mutually_exclusive_group().add_argument
+    add("--root", help="the cache (default: text in torch's home)")
+    add("--index-dir", help="a folder that was given as index_dir")
+    command("cache", "show what the cache holds", cache)("--bytes", action="store_true", help="print exact sizes")
+    add = command("prune", "delete what was cached and can be made again", cache)
+    add("--to", default="0", metavar="SIZE", help="stop when this much is left, such as 50GB (default: 0)")
+    add("--downloads", action="store_true", help="also delete what only a server could give again")
+    add("--dry-run", action="store_true", help="list what would go, and delete nothing")
     return parser

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from corpuspipes._cli import inventory, verifying
-from corpuspipes._cli.arguments import DATASET_OPTIONS, FILE_OPTIONS, flag
+from corpuspipes._cli.arguments import DATASET_OPTIONS, FILE_OPTIONS, LISTING_OPTIONS, flag
+from corpuspipes._cli.cache import run_cache as run_cache
+from corpuspipes._cli.cache import run_prune as run_prune
 from corpuspipes._errors import CorpusError
 from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.compression import COMPRESSIONS
@@ -66,7 +68,7 @@ def run_head(arguments: argparse.Namespace) -> None:
         _refuse(_given(arguments, ["root", "split", *DATASET_OPTIONS]), "A file")
         pipe = _own_files([target], arguments)
     else:
-        _refuse(_given(arguments, ["format", "index_dir", *FILE_OPTIONS]), "A dataset")
+        _refuse(_given(arguments, ["format", *LISTING_OPTIONS, *FILE_OPTIONS]), "A dataset")
         pipe = next(iter(_splits(_dataset_name(target), arguments, downloading=True).values()))
     for record in pipe.skip(arguments.offset).take(arguments.n):
         print(json.dumps(record, ensure_ascii=False))
@@ -74,7 +76,7 @@ def run_head(arguments: argparse.Namespace) -> None:
 
 def run_verify(arguments: argparse.Namespace) -> None:
     if not any(map(_is_file, arguments.targets)):
-        _refuse(_given(arguments, ["format", "index_dir", *FILE_OPTIONS]), "A dataset")
+        _refuse(_given(arguments, ["format", *LISTING_OPTIONS, *FILE_OPTIONS]), "A dataset")
         for name in [_dataset_name(name) for name in arguments.targets]:
             _verify_dataset(name, arguments)
         return
@@ -158,7 +160,7 @@ def _own_files(paths: Sequence[str], arguments: argparse.Namespace, verifying: b
         options["columns"] = columns if len(columns) > 1 else columns[0]
     if verifying and "on_error" in READERS[format].options():
         options["on_error"] = "skip"  # So that it goes on after a fault.
-    read = getattr(files(paths, index_dir=arguments.index_dir), f"read_{format}")
+    read = getattr(files(paths, **_given(arguments, LISTING_OPTIONS)), f"read_{format}")
     try:
         records: Records[Any] = read(**options)
     except TypeError:

@@ -17,6 +17,8 @@ from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
 from corpuspipes._storage.recognition import Sighting
 from corpuspipes._storage.scratch import scratch
 
+_ATTEMPTS = 5  # Where locks do not work, the checkpoints may be pruned before they are opened.
+
 
 class Locator:
     def __init__(self, text: Text[Any]) -> None:
@@ -67,17 +69,19 @@ class Locator:
         text, header, spacing = self._text, self._header, self._spacing
         if trust_stored and (stored := Checkpoints.load(path, header, spacing)):
             return stored
-        with locked(path):
-            if trust_stored and (stored := Checkpoints.load(path, header, spacing)):
-                return stored
-            with text.locating_faults(), writing(path) as output:
-                size = text.bytes.size
-                checkpoints.write(
-                    output, header, spacing, text.between(text.first, size).starts(text.first, size), size
-                )
-            self._built = True
-            if stored := Checkpoints.load(path, header, spacing):
-                return stored
+        for _ in range(_ATTEMPTS):
+            with locked(path):
+                if trust_stored and (stored := Checkpoints.load(path, header, spacing)):
+                    return stored
+                with text.locating_faults(), writing(path) as output:
+                    size = text.bytes.size
+                    starts = text.between(text.first, size).starts(text.first, size)
+                    checkpoints.write(output, header, spacing, starts, size)
+                    output.flush()
+                    text.file.make_room(path, output.tell())
+                self._built = True
+                if stored := Checkpoints.load(path, header, spacing):
+                    return stored
         raise FileChanged(f"{path} changed as it was written. Stop whatever else writes there, and run again.")
 
     def _span_by_scanning(self, position: int) -> tuple[int, int]:
