@@ -12,6 +12,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import corpuspipes as cp
+from corpuspipes._bytes import handles
 from corpuspipes._cli import main
 from corpuspipes._storage import archives, writers
 from corpuspipes._storage.atomic import writing
@@ -101,6 +102,7 @@ def test_what_is_no_size(limit):
 @pytest.mark.parametrize(("keep", "locks"), [(None, "idle"), ("plain", "working")])
 def test_readers_go_on_while_others_evict_and_prune(shards, index, keep, locks):
     done = multiprocessing.get_context("fork").Event()
+    index.mkdir()
 
     def read(seed):
         pick = random.Random(seed)
@@ -134,11 +136,11 @@ def test_workers_shuffle_and_resume_through_a_small_cache(shards):
     assert list(iter(DataLoader(shards(cache_limit=1), None, num_workers=2))) == LINES
 
 
-def test_a_copy_that_comes_back_with_other_bytes_is_an_error(shards, file, index, monkeypatch):
-    monkeypatch.setattr("corpuspipes._bytes.handles._MOST", 1)
+def test_a_copy_that_comes_back_with_other_bytes_is_an_error(shards, file, index):
     mapped = shards("0*", keep="plain").to_map_dataset()
     assert mapped[0] == LINES[0]
     run("prune", "--index-dir", index)
+    handles.drop()
     file(gzip.compress("\n".join(SHARDS[1]).encode()), "data/0.txt.gz")
     with pytest.raises(cp.FileChanged):
         mapped[1]
@@ -251,7 +253,7 @@ def test_cache_shows_what_prune_frees(shards, index, capsys):
     assert str(dead) in capsys.readouterr().out
     assert files_in(index) == before
     run("prune", "--index-dir", index, "--to", "130kB")
-    assert (shown()["indexes"], len(copies(index)), dead.exists()) == (sizes["indexes"], 3, False)
+    assert (shown()["indexes"], len(copies(index)), dead.exists()) == (sizes["indexes"], 2, False)
     with writing(dead.with_name("0123456789abcdef-b")) as output:
         run("prune", "--index-dir", index)
         assert files_in(index) == [Path(output.name)]

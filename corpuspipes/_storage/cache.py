@@ -146,15 +146,17 @@ class _Limit:
     def __init__(self, folder: Path, size: int) -> None:
         self._folder, self._size = folder, size
         self._room, self._warned = -1, False
+        self._in_use: Path | None = None
         self._made: Counter[Path] = Counter()
 
     def note_use(self, path: Path) -> None:
         with suppress(OSError):
             os.utime(beside(path, ".json"))
+        self._in_use = path
         self._add(0, path)
 
     def make_room(self, path: Path, size: int) -> None:
-        """For a file that is written and about to be published. It stays, even if it alone is over the limit."""
+        """For a file that has just been written. It stays, even if it alone is over the limit."""
         self._made[path] += 1
         if self._made[path] == _REMAKES_BEFORE_NOTICE and not self._warned:
             self._warned = True
@@ -171,7 +173,7 @@ class _Limit:
         if self._room >= 0:
             return
         held = [item for item in held_in(self._folder) if item.kind is not Kind.DOWNLOAD]
-        held = [item._replace(kind=Kind.UNFINISHED) if item.path == spared else item for item in held]
+        held = [item._replace(kind=Kind.UNFINISHED) if item.path in (spared, self._in_use) else item for item in held]
         total = sum(item.size for item in held)
         if total > self._size:
             goal = self._size - self._size // 100

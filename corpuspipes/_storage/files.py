@@ -145,7 +145,7 @@ class File(ABC):
         return place_for(self.folder, home.name, home.key(), *details)
 
     def make_room(self, path: Path, size: int) -> None:
-        """Evict what `cache_limit` calls for, now that so many bytes are written and about to become `path`."""
+        """Evict what `cache_limit` calls for, now that so many bytes have been written for `path`."""
         if self.cache_limit is not None:
             limit_on(self.folder, self.cache_limit).make_room(path, size)
 

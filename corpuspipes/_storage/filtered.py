@@ -49,16 +49,17 @@ class Filtered(Derived):
             raise
 
     def _make(self, path: Path) -> Receipt:
+        sighting = published(self).sighting()
         origin = self.origin()  # It may download, and so comes before our lock.
         with locked(beside(path, ".json")):
             if receipt := self._receipt_at(path):
                 return receipt
             with writing(path) as output:
-                sighting = published(self).sighting()
                 output.writelines(self._filtered())
                 if sighting:
                     sighting.remember()
-                if not self.vouches_for(origin):
+                # The origin of an unchanged file may differ by now, if the note on it was pruned.
+                if not (sighting and sighting.is_unchanged()) and not self.vouches_for(origin):
                     raise FileChanged(f"{self.label()} changed while it was read. Run again.")
                 return self._seal(path, output, origin)
 

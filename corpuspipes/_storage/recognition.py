@@ -80,6 +80,9 @@ class Sighting:
             return True
         return checksum(self.path, start) == crc
 
+    def is_unchanged(self) -> bool:
+        return mark_of(self.path.stat()) == self._mark
+
     def _first_origin(self) -> str:
         return f"{self.stamp.size}:{self.stamp.mtime_ns}:{self.stamp.sample}"
 
@@ -97,8 +100,10 @@ class Sighting:
                 crc = known.crc if known is own and own.mark == self._mark else _checksum(self.path, self._mark)
                 if crc == known.crc and self._is_at_home(known, self.path if known is own else None):
                     return self._save(known.origin, crc, known.home)
-        # Other bytes with this size and sample may have had this time too, so the origin must say more.
-        return None if crc is None else self._save(f"{self._first_origin()}:{crc}", crc, os.fsencode(self.path))
+        if own is None or crc is None:
+            return None
+        # Other bytes at this path had this size and sample, and perhaps this time. So the origin must say more.
+        return self._save(f"{self._first_origin()}:{crc}", crc, os.fsencode(self.path))
 
     def _is_at_home(self, known: Known, read_at: Path | None) -> bool:
         """Whether what is stored under its home is still for these bytes, and not for a later file at that path."""

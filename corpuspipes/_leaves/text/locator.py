@@ -77,10 +77,10 @@ class Locator:
                     size = text.bytes.size
                     starts = text.between(text.first, size).starts(text.first, size)
                     checkpoints.write(output, header, spacing, starts, size)
-                    output.flush()
-                    text.file.make_room(path, output.tell())
+                    written = output.tell()
                 self._built = True
                 if stored := Checkpoints.load(path, header, spacing):
+                    text.file.make_room(path, written)
                     return stored
         raise FileChanged(f"{path} changed as it was written. Stop whatever else writes there, and run again.")
 
