@@ -2,12 +2,14 @@ import hashlib
 import io
 import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 import tarfile
 import tempfile
 import traceback
 import zipfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -93,6 +95,18 @@ class Child:
             self.process.kill()
         assert succeeded, value
         return value
+
+
+def forked_script(path, *arguments):
+    """What a script prints. It runs in a fork, since a new interpreter takes seconds to import torch."""
+
+    def run():
+        sys.argv = [str(path), *map(str, arguments)]
+        with redirect_stdout(io.StringIO()) as output:
+            runpy.run_path(str(path), run_name="__main__")
+        return output.getvalue()
+
+    return Child(run).result()
 
 
 def on_ranks(count, function):

@@ -4,7 +4,6 @@ import json
 import lzma
 import pickle
 import re
-import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -16,7 +15,7 @@ import corpuspipes as cp
 from benchmarks import torchtext_peer
 from corpuspipes import datapipes, datasets
 from corpuspipes.datasets import AG_NEWS, CC100, DATASETS, IMDB, IWSLT2016, IWSLT2017, DBpedia, Multi30k
-from tests.helpers import REAL_DATA, assert_records, files_in, md5, python, tar_of
+from tests.helpers import REAL_DATA, ROOT, assert_records, files_in, md5, python, tar_of
 from tests.made_up import made_up, serve, trust
 
 CASES = [(name, split) for name, function in DATASETS.items() for split in function.splits]
@@ -122,19 +121,30 @@ def test_real_data(name, real_mirror):
         assert len(real_mirror.requests) == asked
 
 
+def hashes_in(place):
+    return {place[algorithm] for algorithm in ("md5", "sha1", "sha256") if place.get(algorithm)}
+
+
 @pytest.mark.real_data
 def test_every_source_and_label_is_a_published_one():
     catalogue = json.loads((REAL_DATA.parent / "catalogue.json").read_text())
     for name, split in CASES:
         entry = catalogue[name]
         listed = {place["url"]: place for place in entry["other_sources"] + entry["files"]}
-        original = json.dumps(entry["files"])
         for source in sources(open_split(name, split)):
+            if name == "CC100" or source.name.endswith("_urls.txt"):  # No hashes are published.
+                assert all(url.startswith("https://") for url, _ in source.urls)
+                continue
+            (original,) = (file for file in entry["files"] if source.hashes[0] in hashes_in(file))
+            assert original.get("key", split) in (split, source.name.partition("_")[0])
             for url, expected in source.urls:
-                if name == "CC100" or url.endswith("_urls.txt"):
-                    assert url.startswith("https://")
+                place, own = listed[url], hashes_in(listed[url])
+                if place is original or place.get("relation", "").endswith("identical"):
+                    assert expected in own | hashes_in(original)
+                    others = [file for file in entry["files"] if file is not original]
+                    assert not any(own & hashes_in(file) for file in others), url
                 else:
-                    assert expected in json.dumps(listed[url]) + original
+                    assert expected in own, url
         labels = entry.get("labels", {"names": [], "first": 0})
         assert DATASETS[name].labels == dict(enumerate(labels["names"], labels["first"]))
         assert DATASETS[name].homepage == entry["homepage"]
@@ -266,6 +276,5 @@ def test_type_checkers_know_the_records(tmp_path):
     }
     script = "import corpuspipes as cp\nfrom corpuspipes.datasets import *\n"
     (tmp_path / "script.py").write_text(script + "".join(f"reveal_type({call})\n" for call in expected))
-    version = "{}.{}".format(*sys.version_info)
-    output = python("-m", "mypy", "--python-version", version, "script.py", cwd=tmp_path).stdout
+    output = python("-m", "mypy", tmp_path / "script.py", cwd=ROOT).stdout  # There it has the project's cache.
     assert [re.sub(r"(\w+\.)+", "", found) for found in re.findall('type is "(.*)"', output)] == [*expected.values()]

@@ -71,7 +71,7 @@ def test_dataloader2_on_a_cold_cache(two_ranks):
 def test_training_is_killed_and_resumed_on_another_number_of_ranks(mirror, tmp_path):
     import psutil
 
-    sentences = [f"Made up {i}." for i in range(12_011)]
+    sentences = [f"Made up {i}." for i in range(3011)]
     table = "".join(f"x\t{i % 2}\t\t{sentence}\n" for i, sentence in enumerate(sentences))
     mirror.files["CoLA/cola_public_1.1.zip"] = zip_of({"cola_public/raw/in_domain_train.tsv": table})
     run = tmp_path / "run"

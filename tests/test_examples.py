@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, forked_script, python
 
 
 def output_of(name, *arguments):
-    return python(ROOT / "examples" / name, *arguments).stdout
+    return forked_script(ROOT / "examples" / name, *arguments)
 
 
 def accuracy_in(output):
@@ -21,7 +21,7 @@ def test_no_example_is_left_out():
 
 
 def test_quickstart_on_its_sample(mirror):
-    output = output_of("quickstart.py")
+    output = python(ROOT / "examples/quickstart.py").stdout
     assert re.fullmatch(r"A made-up sample\nlength: 1000\n.*\['500', .*\n.*\['999', .*\n.*: 1000\n", output)
     assert not mirror.requests
 

@@ -10,8 +10,9 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from torch.utils.data.graph_settings import apply_sharding
 
 import corpuspipes as cp
-from tests.chains import all_at_once, by_tag, flat, odd, tagged_chains
+from tests.chains import Tag, all_at_once, by_tag, flat, odd, tagged_chains
 from tests.helpers import python
+from tests.random_chains import Mine
 
 ALL = list(range(101))
 
@@ -23,8 +24,10 @@ def records(pipe, **options):
 @pytest.mark.parametrize("shuffle", [None, True, False])
 @pytest.mark.parametrize("workers", [0, 1, 2, 3])
 def test_each_chain(numbers, workers, shuffle):
-    for name, (pipe, expected) in tagged_chains(numbers(101)).items():
-        assert sorted(flat(records(pipe, num_workers=workers, shuffle=shuffle))) == expected, name
+    chains = tagged_chains(numbers(101))
+    side_by_side = Mine(*(pipe.map(Tag(name)) for name, (pipe, _) in chains.items()))  # They share the workers.
+    found = by_tag(records(side_by_side, num_workers=workers, shuffle=shuffle))
+    assert found == {name: expected for name, (_, expected) in chains.items()}
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
