@@ -54,7 +54,7 @@ def shard_of(node: stock.ShardingFilter) -> tuple[int, int] | None:
 def without_dataloaders_shard(node: stock.ShardingFilter) -> stock.ShardingFilter:
     """A DataLoader with no workers leaves its shard on the filter, and DataLoader2 then refuses to add its own."""
     left_over = node.groups == {SHARDING_PRIORITIES.DEFAULT: world()}
-    return stock.ShardingFilter(node.source_datapipe) if left_over else node
+    return stock.ShardingFilter(node.source_datapipe, node.sharding_group_filter) if left_over else node
 
 
 def reshard(node: Any, shards: int, shard: int) -> None:

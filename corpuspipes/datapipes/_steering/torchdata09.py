@@ -12,7 +12,7 @@ from typing import Any
 import torch.utils.data.datapipes.iter as stock
 from torch.utils.data import IterDataPipe
 
-from corpuspipes.datapipes._steering import graphs
+from corpuspipes.datapipes._steering import graphs, insides
 from corpuspipes.datapipes._steering.foreign import made_exact
 from corpuspipes.datapipes._steering.steered import Steered, flows_in
 
@@ -44,6 +44,10 @@ def _prepare_graphs(loader: Any) -> None:
             for flow in flows_in(datapipe):
                 flow.pin()
         original(self, datapipe, *args, **kwargs)
+        if graphs.holds_ours(self.datapipe):
+            for node in graphs.nodes(self.datapipe):
+                if isinstance(node, stock.ShardingFilter):
+                    vars(node).update(vars(insides.without_dataloaders_shard(node)))
 
     loader.__init__ = init
 
