@@ -6,11 +6,12 @@ import pkgutil
 import re
 
 import pytest
-from torch.utils.data import DataLoader, IterDataPipe
+from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import corpuspipes as cp
 from corpuspipes.datapipes._steering import insides, stack
+from corpuspipes.datapipes._steering.torchdata09 import FORMS
 from tests.helpers import ROOT
 
 MODULES = [
@@ -77,3 +78,11 @@ def test_a_pipe_can_tell_which_loader_asks_its_length():
 def test_the_registry_of_functional_forms():
     assert insides.has_functional_form("skip")
     assert not insides.has_functional_form("no_such_form")
+
+
+@pytest.mark.torchdata09
+def test_every_form_of_torchdatas_is_loaded_on_demand():
+    import torchdata.datapipes  # noqa: F401 - importing it registers them
+
+    makers = ((name, form.__wrapped__) for kind in (IterDataPipe, MapDataPipe) for name, form in kind.functions.items() if hasattr(form, "__wrapped__"))
+    assert {name for name, maker in makers if maker.__module__.startswith("torchdata")} == FORMS

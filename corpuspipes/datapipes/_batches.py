@@ -11,7 +11,7 @@ from torch.utils.data import IterDataPipe, functional_datapipe
 
 from corpuspipes._arguments import at_least
 from corpuspipes.datapipes._steering import insides
-from corpuspipes.datapipes._steering.torchdata09 import load_torchdata_pipes
+from corpuspipes.datapipes._steering.torchdata09 import adopt_torchdata
 
 T = TypeVar("T")
 
@@ -106,6 +106,5 @@ class RowsToColumns(IterDataPipe[dict[str, list[Any]]]):
 
 
 # torchtext's tutorials use it. torchdata 0.9 brings its own, and could not be imported if we took the name first.
-load_torchdata_pipes()
-if not insides.has_functional_form("rows2columnar"):
+if not adopt_torchdata() and not insides.has_functional_form("rows2columnar"):
     functional_datapipe("rows2columnar")(RowsToColumns)

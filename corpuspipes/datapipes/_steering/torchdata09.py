@@ -6,31 +6,85 @@ import importlib.util
 import multiprocessing
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import torch.utils.data.datapipes.iter as stock
-from torch.utils.data import IterDataPipe
+from torch.utils.data import IterDataPipe, MapDataPipe
 
 from corpuspipes.datapipes._steering import graphs, insides
 from corpuspipes.datapipes._steering.foreign import made_exact
 from corpuspipes.datapipes._steering.steered import Steered, flows_in
 
+_LOADER = "torchdata.dataloader2"
+FORMS = frozenset(
+    """
+    add_index async_map_batches bucketbatch check_hash cycle dataframe decompress drop end_caching enumerate extract
+    flatmap flatten fullsync header in_batch_shuffle in_memory_cache lines_to_paragraphs list_files_by_ais
+    list_files_by_fsspec list_files_by_iopath list_files_by_s3 load_files_by_ais load_files_by_s3 load_from_bz2
+    load_from_rar load_from_tar load_from_tfrecord load_from_xz load_from_zip load_parquet_as_df map_batches
+    max_token_bucketize memory_cell mux_longest on_disk_cache open_files_by_fsspec open_files_by_iopath parse_csv
+    parse_csv_as_dict parse_json_files pin_memory prefetch random_split read_from_gdrive read_from_http
+    read_from_remote readlines repeat round_robin_demux rows2columnar save_by_fsspec save_by_iopath save_to_disk
+    set_length shard_expand sharding_round_robin_dispatch shuffled_flatmap slice threadpool_map to_iter_datapipe
+    to_map_datapipe unzip webdataset zip_longest zip_with_iter zip_with_map
+    """.split()  # noqa: SIM905 - a list would take a line a name
+)
 
-def load_torchdata_pipes() -> None:
-    """Register the functional forms of torchdata 0.9, as importing torchtext did. Later versions have none."""
+
+def adopt_torchdata() -> bool:
+    """Offer 0.9's functional forms, as importing torchtext did, and mend its faults. False for a later version.
+
+    Importing it can take seconds, since it imports Hugging Face's datasets, so that waits for the first use.
+    """
     if importlib.util.find_spec("torchdata.datapipes") is None:
-        return
+        return False
     if not hasattr(stock, "RoutedDecoder"):  # torch 2.16 has dropped it, and torchdata 0.9 imports the name.
         vars(stock)["RoutedDecoder"] = type("RoutedDecoder", (IterDataPipe,), {})
         # A spawned worker may unpickle torchdata's names before ours. It unpickles its parent's settings
         # before either, so a name of ours among those makes it import this package first.
-        vars(multiprocessing.current_process())["_config"]["corpuspipes"] = load_torchdata_pipes
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # It announces its own deprecation.
-        importlib.import_module("torchdata.datapipes.iter")
-        _mend_uneven_workers(importlib.import_module("torchdata.dataloader2.communication"))
-        _prepare_graphs(importlib.import_module("torchdata.dataloader2").DataLoader2)
+        vars(multiprocessing.current_process())["_config"]["corpuspipes"] = adopt_torchdata
+    for kind in (IterDataPipe, MapDataPipe):
+        _load_forms_on_demand(kind)
+    if _LOADER in sys.modules:
+        _mend_dataloader2(sys.modules[_LOADER])
+    else:
+        sys.meta_path.insert(0, _MendsOnImport())
+    return True
+
+
+def _load_forms_on_demand(kind: Any) -> None:
+    original = kind.__getattr__
+
+    def look_up(pipe: object, name: str) -> Any:
+        if name in FORMS and name not in kind.functions:
+            with warnings.catch_warnings(action="ignore"):  # It announces its own deprecation.
+                importlib.import_module("torchdata.datapipes")
+        return original(pipe, name)
+
+    kind.__getattr__ = look_up
+
+
+class _MendsOnImport:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == _LOADER else None
+        if spec is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_mend(module: Any) -> None:
+                execute(module)
+                _mend_dataloader2(module)
+
+            loader.exec_module = execute_and_mend
+        return spec
+
+
+def _mend_dataloader2(module: Any) -> None:
+    _mend_uneven_workers(importlib.import_module(f"{_LOADER}.communication"))
+    _prepare_graphs(module.DataLoader2)
 
 
 def _prepare_graphs(loader: Any) -> None:
