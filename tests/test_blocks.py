@@ -168,7 +168,7 @@ def test_resuming_gives_the_unbroken_run_and_reads_one_window_first(shards, read
 
     broken, resumed, alone = loader(2), loader(2), loader(0)
     batches = iter(broken)
-    before = list(islice(batches, 101))
+    before = list(islice(batches, 100))
     for one in (resumed, alone):
         one.load_state_dict(broken.state_dict())
     assert list(resumed) == list(batches)

@@ -139,7 +139,7 @@ def test_every_source_and_label_is_a_published_one():
             assert original.get("key", split) in (split, source.name.partition("_")[0])
             for url, expected in source.urls:
                 place, own = listed[url], hashes_in(listed[url])
-                if place is original or place.get("relation", "").endswith("identical"):
+                if place is original or place["relation"] == "identical" or not own:
                     assert expected in own | hashes_in(original)
                     others = [file for file in entry["files"] if file is not original]
                     assert not any(own & hashes_in(file) for file in others), url

@@ -84,5 +84,10 @@ def test_the_registry_of_functional_forms():
 def test_every_form_of_torchdatas_is_loaded_on_demand():
     import torchdata.datapipes  # noqa: F401 - importing it registers them
 
-    makers = ((name, form.__wrapped__) for kind in (IterDataPipe, MapDataPipe) for name, form in kind.functions.items() if hasattr(form, "__wrapped__"))
+    makers = (
+        (name, form.__wrapped__)
+        for kind in (IterDataPipe, MapDataPipe)
+        for name, form in kind.functions.items()
+        if hasattr(form, "__wrapped__")
+    )
     assert {name for name, maker in makers if maker.__module__.startswith("torchdata")} == FORMS

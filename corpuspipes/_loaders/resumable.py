@@ -12,6 +12,7 @@ from torch.utils.data import default_collate, default_convert
 from corpuspipes._arguments import at_least
 from corpuspipes._index.dealing import Dealer
 from corpuspipes._index.iterators import steady
+from corpuspipes._index.lanes import Layout
 from corpuspipes._loaders import state
 from corpuspipes._loaders.accelerate import Accelerated
 from corpuspipes._loaders.lightning import EpochSampler
@@ -148,9 +149,13 @@ class ResumableLoader(Accelerated, Generic[T]):
             cursor.move(epoch, start)
             return
 
+        lanes = self._lanes()
+        if lanes:  # A state has one number of workers, which must hold for every rank.
+            self._ranks.agree((repr(self._dataset), "lanes"), self._workers.count)
+
         def tasks() -> Iterator[Task]:
             for step in dealer.steps(start, length):
-                task = Task(epoch, step, dealer.ranks, dealer.rank)
+                task = Task(epoch, step, dealer.ranks, dealer.rank, lanes)
                 yield task.as_run() if runs else task
 
         left = dealer.count(start, length)
@@ -162,6 +167,7 @@ class ResumableLoader(Accelerated, Generic[T]):
                 left, batch = left - 1, self._placed(batch)
                 if left:
                     cursor.move(epoch, step.stop)
+                    cursor.lanes = lanes
                     yield batch
                     self._require(self._pass is this_pass and (cursor.epoch, cursor.position) == (epoch, step.stop))
                     continue
@@ -193,7 +199,7 @@ class ResumableLoader(Accelerated, Generic[T]):
             self._order, self._workers = order, self._workers.over(Batches(order, self.batch_size is not None))
         # A larger batch with drop_last may find no step left. Ranks must agree on that, so ask as rank 0.
         if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, len(self._order)):
-            cursor.epoch, cursor.position = cursor.epoch + 1, 0
+            cursor.epoch, cursor.position, cursor.lanes = cursor.epoch + 1, 0, ()
 
     def _order_of(self, saved: Mapping[str, Any]) -> Order:
         """The state may come from a release in which this map was a spool, with another checksum and order."""
@@ -202,6 +208,14 @@ class ResumableLoader(Accelerated, Generic[T]):
             former = Order(plan, self._order.wish, self._order.seed)
             return former if former.fits(saved) else self._order
         return self._order
+
+    def _lanes(self) -> tuple[Layout, ...]:
+        if not self._order.open(self._cursor.epoch).laned:
+            return ()
+        ranks, _ = self._ranks.now()
+        return self._cursor.lanes_for(
+            Layout(self._cursor.position, ranks, self._workers.count, self._size, self._in_runs())
+        )
 
     def _in_runs(self) -> bool:
         return self._even is not None and self._gathered()
@@ -216,3 +230,4 @@ class ResumableLoader(Accelerated, Generic[T]):
     def _seek(self, batches: int) -> None:
         step = next(islice(self._dealer().steps(0, len(self._order)), batches, None))
         self._cursor.move(self._cursor.epoch, step.start)
+        self._cursor.lanes = ()

@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from corpuspipes._index.base import Index
 from corpuspipes._index.dealing import read_dealt
+from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._loaders.order import Order
 from corpuspipes.datapipes._steering.trainers import stop_persistent_workers
 
@@ -18,11 +19,12 @@ class Task(NamedTuple):
     step: range
     ranks: int
     rank: int
+    lanes: tuple[Layout, ...]
 
     def as_run(self) -> "Task":
         """With adjacent positions for each rank, so that the ranks' batches, joined, are in order."""
         size = len(self.step) // self.ranks
-        return Task(self.epoch, self.step[self.rank * size : (self.rank + 1) * size], 1, 0)
+        return Task(self.epoch, self.step[self.rank * size : (self.rank + 1) * size], 1, 0, self.lanes)
 
 
 class Batches(Dataset[Any]):
@@ -30,11 +32,11 @@ class Batches(Dataset[Any]):
 
     def __init__(self, order: Order, batched: bool) -> None:
         self._order, self._batched = order, batched
-        self._opened: tuple[int, Index[Any]] | None = None
+        self._opened: tuple[object, Index[Any]] | None = None
 
     def __getitem__(self, task: Task) -> Any:
-        if self._opened is None or self._opened[0] != task.epoch:
-            self._opened = task.epoch, self._order.open(task.epoch)
+        if self._opened is None or self._opened[0] != (task.epoch, task.lanes):
+            self._opened = (task.epoch, task.lanes), in_lanes(self._order.open(task.epoch), task.lanes)
         records = list(read_dealt(self._opened[1], task.step, task.ranks, task.rank))
         return records if self._batched else records[0]
 
@@ -59,6 +61,7 @@ class Workers:
     def __init__(self, batches: Batches, collate_fn: Callable[[Any], Any], options: Mapping[str, Any]) -> None:
         self._sampler, self._options = _Sampler(), options
         self._loader = DataLoader(batches, batch_size=None, sampler=self._sampler, collate_fn=collate_fn, **options)
+        self.count = max(self._loader.num_workers, 1)
 
     def over(self, batches: Batches) -> "Workers":
         return Workers(batches, self._loader.collate_fn, self._options)

@@ -17,5 +17,6 @@ def agree(occasion: object, outline: object) -> None:
     if insides.first_value(f"corpuspipes/{name}/{_occasions[name]}", ours) != ours:
         raise FileChanged(
             f"Rank {insides.world()[1]} finds other files or another number of records than another rank, so "
-            "records would be lost and repeated. Give every rank the same files, and add none while they start."
+            "records would be lost and repeated. Give every rank the same files, and add none while they start. "
+            "A shuffle by blocks also needs the same num_workers on every rank."
         )

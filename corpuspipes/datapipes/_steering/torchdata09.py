@@ -4,10 +4,10 @@ import functools
 import importlib
 import importlib.util
 import multiprocessing
+import sys
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
-import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
