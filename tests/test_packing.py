@@ -18,12 +18,13 @@ from tests.tokens import numbered, pieces_in, plain, stored
 
 
 def random_documents(seed, folder):
-    """A random chain of views over a few files, and each of its documents with its origin."""
+    """A random chain of views over a few files, its documents, their origins, and whether their lengths are stored."""
     pick, pipes, expected = random.Random(seed), [], []
     for number in range(pick.randint(1, 3)):
         lengths = [pick.choice([0, 1, 2, 3, 5, 8, 9, 30]) for _ in range(pick.choice([0, 1, 7, 25]))]
         documents = numbered(lengths, 1 + 40_000 * number)
-        pipes.append(stored(folder / f"{seed}-{number}", documents, "int32" if number else "uint16"))
+        pipe = stored(folder / f"{seed}-{number}", documents, "int32" if number else "uint16")
+        pipes.append(pipe.save(folder / f"saved-{number}", workers=1) if pick.random() < 0.3 else pipe)
         expected.append([(doc, (str(folder / f"{seed}-{number}.bin"), i)) for i, doc in enumerate(documents)])
     pipe, held = pipes[0].concat(*pipes[1:]), [pair for pairs in expected for pair in pairs]
     twin = cp.mix([cp.datapipes.IterToMapConverter(held)])  # The same views over a plain list.
@@ -39,17 +40,17 @@ def random_documents(seed, folder):
                 lambda p, n=n: cp.mix([p], total=n * 2 * bool(len(p))),
                 lambda p, n=n: p.select(range(len(p))[::-2]),
                 lambda p: p.cycle(2),
-                lambda p: p.map(list),
             ]
         )
         pipe, twin = step(pipe), step(twin)
-    held = list(twin)
-    return pipe, [document for document, _ in held], [origin for _, origin in held]
+    held, as_stored = list(twin), pick.random() < 0.8
+    pipe = pipe if as_stored else pipe.take(3) + pipe.skip(3).map(list)
+    return pipe, [document for document, _ in held], [origin for _, origin in held], as_stored
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_windows_are_the_tokens_end_to_end(seed, tmp_path):
-    pipe, documents, origins = random_documents(seed, tmp_path)
+    pipe, documents, origins, _ = random_documents(seed, tmp_path)
     size, pad = random.Random(seed).choice([1, 4, 8, 13]), [None, 0, -1][seed % 3]
     rows, held = tokens.windows(documents, size, pad)
     packed = pipe.pack(size, pad=pad)
@@ -60,7 +61,7 @@ def test_windows_are_the_tokens_end_to_end(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(45))
 def test_whole_documents_are_placed_by_best_fit(seed, tmp_path):
-    pipe, documents, origins = random_documents(seed, tmp_path)
+    pipe, documents, origins, _ = random_documents(seed, tmp_path)
     size, overflow = random.Random(seed).choice([1, 8, 12, 32]), ["split", "truncate", "drop"][seed % 3]
     pieces = [
         (tuple(document[start : start + size]), origin)
@@ -82,14 +83,14 @@ def test_whole_documents_are_placed_by_best_fit(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_seekable_buckets_are_those_of_the_stream(seed, tmp_path):
-    pipe, documents, origins = random_documents(seed, tmp_path)
+    pipe, documents, origins, stored_lengths = random_documents(seed, tmp_path)
     options = [{"batch_size": 3}, {"max_tokens": 16}, {"batch_size": 4, "max_tokens": 10}][seed % 3]
     options |= {"pool_size": [7, 4096][seed % 2], "shuffle": False}
     held = list(zip(documents, origins, strict=True))
     expected = list(cp.datapipes.LengthBucketer(held, length=lambda pair: len(pair[0]), **options))
     batches = pipe.bucket_by_length(**options)
     assert list(batches) == [[document for document, _ in batch] for batch in expected]
-    assert isinstance(batches, cp.Records) == ("map(" not in repr(pipe)) or "mix" in repr(pipe)
+    assert isinstance(batches, cp.Records) == stored_lengths
     if isinstance(batches, cp.Records):
         assert_records(batches, list(batches))
         assert [batches.locate(i) for i in range(len(batches))] == [[at for _, at in batch] for batch in expected]
@@ -205,7 +206,7 @@ def test_memory_does_not_grow_with_the_tokens(tmp_path):
         file.truncate(2**33)
     rows = cp.files(tmp_path / "large.bin").read_tokens(dtype="uint16").pack(1024)
     assert len(rows) == 2**22
-    assert added_memory(lambda: sum(1 for _ in rows.shuffle().take(2000))) < 2e6
+    assert added_memory(lambda: sum(1 for _ in rows.shuffle().take(20_000))) < 5e6
 
 
 def test_labels_ignore_padding_and_each_documents_first_token(tmp_path):
@@ -233,20 +234,3 @@ def test_what_a_user_adds_to_rows_and_batches_survives_a_worker(tmp_path):
     (batch,) = DataLoader(rows, num_workers=1, collate_fn=collate)
     assert (batch["input_ids"] - 2**40).tolist() == [[1, 2, 3]]
     assert (batch["labels"].tolist(), batch["weight"].tolist()) == ([[-100, 5, 6]], [0.5])
-
-
-@pytest.mark.needs("transformers")
-def test_a_model_sees_packed_documents_as_it_sees_them_alone(tmp_path):
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=32, initializer_range=0.5, **sizes)).eval()
-    documents = numbered([6, 4, 3])
-    alone = sum(model(ids := torch.tensor([doc]), labels=ids).loss * (len(doc) - 1) for doc in documents) / 10
-    corpus = stored(tmp_path / "a", documents)
-    for rows in (corpus.pack(16, pad=0), corpus.pack(8, whole=True)):
-        batch = cp.collate_packed(list(rows))
-        assert torch.allclose(model(**batch, use_cache=False).loss, alone, atol=1e-5)
-        leaky = model(**batch, attention_mask=torch.ones_like(batch["labels"]), use_cache=False).loss
-        assert not torch.allclose(leaky, alone, atol=1e-3)

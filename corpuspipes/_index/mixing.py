@@ -17,6 +17,7 @@ from corpuspipes._index.views import Concat, Repeated
 T = TypeVar("T")
 Weights = Sequence[Fraction] | None  # With none, each source counts by its length.
 
+_WORTH_NUMPY = 8
 _WORTH_A_READ = 512  # Records from one source, which spread the fixed cost of asking it.
 _LARGEST_CHUNK = 32 * CHUNK
 
@@ -55,6 +56,8 @@ class Mix(Routed[T]):
         return owners, places + np.array(self.skipped)[owners]
 
     def read(self, positions: Positions) -> Iterator[T]:
+        if len(positions) < _WORTH_NUMPY:
+            return (self.get(int(position)) for position in positions)
         if not isinstance(positions, range) or positions.step > 1 or len(positions) < 8 * len(self.parts):
             return super().read(positions)
         # In order, each source is asked once for one range, which it can stream.

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._index import documents
-from corpuspipes._index.base import Array, Index, Positions, by_chunk
+from corpuspipes._index.base import Array, Index, Positions, by_chunk, grouped
 from corpuspipes._index.best_fit import best_fit, ranges
 from corpuspipes._index.origins import Origins
 from corpuspipes._index.regrouping import Memo, Regrouped
@@ -21,6 +22,7 @@ Row = dict[str, Integers]
 Overflow = Literal["split", "truncate", "drop", "error"]
 
 _TOKENS_AT_ONCE = 1 << 20
+_ROWS_WORTH_NUMPY = 8
 
 
 class _Former:
@@ -104,7 +106,44 @@ class Windows(Regrouped[Row, _Runs]):
         return {"input_ids": ids, "position_ids": positions}
 
     def read(self, positions: Positions) -> Iterator[Row]:
-        return (self.get(position) for position in (positions if isinstance(positions, range) else positions.tolist()))
+        if len(positions) < _ROWS_WORTH_NUMPY or not self._stored:
+            return (self.get(int(position)) for position in positions)
+        # Enough rows to give each run a few, and otherwise few enough for the processor's cache.
+        tokens = min(max(_ROWS_WORTH_NUMPY * len(self.layout.runs) * self.size, 1 << 18), 4 * _TOKENS_AT_ONCE)
+        return by_chunk(positions, self._gather, -(-tokens // self.size))
+
+    def _gather(self, positions: Array) -> list[Row]:
+        """`get` for many rows, which numpy copies from a map of their file."""
+        (runs, starts, former, _), size = self.layout, self.size
+        begins, bounds = positions * size, self._bounds
+        ids = np.empty((len(positions), size), former.blank.dtype)
+        owners = bounds.searchsorted(begins, "right") - 1
+        owners[begins + size > bounds[owners + 1]] = len(runs)  # The rows that go on in the next run, or are short.
+        cuts: list[Integers] = [np.arange(0, ids.size + 1, size)]  # Where in `ids` a row or a document starts.
+        others: list[int] = []
+        for owner, rows in grouped(owners):
+            if owner == len(runs) or len(rows) < 3 or (flat := runs[owner].tokens.mapped()) is None:
+                others += rows.tolist()
+                continue
+            tokens = runs[owner].tokens
+            offsets = tokens.offsets
+            firsts = (begins[rows] + (runs[owner].start - starts[owner])).astype(offsets.dtype)
+            ids[rows] = np.ndarray((len(flat) - size + 1, size), flat.dtype, flat, strides=flat.strides * 2)[firsts]
+            following = offsets.searchsorted(firsts, "right")
+            counts = offsets.searchsorted(firsts + size) - following
+            cuts.append(offsets[ranges(following, counts)] + np.repeat(rows * size - firsts, counts))
+            tokens.mapped()  # Again, for a file that changed meanwhile.
+        edges = np.sort(np.concatenate(cuts))
+        places = np.repeat((edges[:-1] % size).astype(former.ramp.dtype), np.diff(edges)).reshape(ids.shape)
+        np.subtract(former.ramp, places, out=places)
+        found: list[Any] = [{"input_ids": one, "position_ids": other} for one, other in zip(ids, places, strict=True)]
+        for row in others:
+            found[row] = self.get(int(positions[row]))
+        return found
+
+    @cached_property
+    def _bounds(self) -> Array:
+        return np.array(self.layout.starts)
 
     def locate(self, positions: Array) -> Origins:
         asked, held = list[int](), list[int]()

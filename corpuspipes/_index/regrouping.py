@@ -9,7 +9,6 @@ from corpuspipes._index.base import Index, Routed
 from corpuspipes._index.graph import fingerprint, inputs_first
 from corpuspipes._index.mixing import Mix
 from corpuspipes._index.plans import Cycled, Epoch, Plan, Reshuffled, Settled, View
-from corpuspipes._index.shuffling import Permuted, within_fences
 
 T = TypeVar("T")
 Layout = TypeVar("Layout")
@@ -64,13 +63,11 @@ def stores_lengths(plan: Plan[Any]) -> bool:
     return all(_routes(step) if step.inputs else step.holds_tokens for step in plan.every_plan())
 
 
-def draws_anew(plan: Plan[Any], between_fences: bool) -> bool:
-    """Whether another epoch may have other records, and not only another order: in all, or `between_fences`."""
+def draws_anew(plan: Plan[Any]) -> bool:
+    """Whether another epoch may have other records, and not only another order."""
     varying: set[Plan[Any]] = set()
     for step in inputs_first(plan, lambda step: () if isinstance(step, Settled) else step.inputs):
         if isinstance(step, Reshuffled):
-            if between_fences and step.make not in (Permuted, within_fences):
-                return True
             varying.add(step)
         elif not isinstance(step, Settled) and varying.intersection(step.inputs):
             if _picks(step):

@@ -25,8 +25,12 @@ class Tokens(ABC):
     @property
     @abstractmethod
     def offsets(self) -> Integers:
-        """Where each document starts, from 0, and then `total`."""
+        """Where each document starts, from 0, and then `total`. It may be a map of a file, so ask anew for each use."""
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Integers:
         """A range of tokens, which may cross documents. The caller does not write to it."""
+
+    def mapped(self) -> Integers | None:
+        """All the tokens as a view of their file, if there can be one. Each call checks that it has not changed."""
+        return None

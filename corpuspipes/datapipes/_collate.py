@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import default_collate, get_worker_info
 
 _IGNORED = -100  # The label that torch's cross entropy leaves out.
@@ -28,24 +29,27 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """
     try:
         first = rows[0]
-        ids = np.array([row["input_ids"] for row in rows], np.int64)
-        positions = np.array([row["position_ids"] for row in rows], np.int64)
+        ids, positions = _stacked(rows, "input_ids").astype(np.int64), _stacked(rows, "position_ids")
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
             "collate_packed needs a list of rows from pack(), all of one length. Give the loader a batch_size, "
             "and pack each source of a mix to the same length."
         ) from error
-    labels = np.array([row["labels"] for row in rows], np.int64) if "labels" in first else ids.copy()
+    labels = _stacked(rows, "labels").astype(np.int64) if "labels" in first else ids.copy()
     labels[positions == 0] = _IGNORED
-    if all("attention_mask" in row for row in rows):
-        labels[np.array([row["attention_mask"] for row in rows]) == 0] = _IGNORED
+    if "attention_mask" in first and all("attention_mask" in row for row in rows):
+        labels[_stacked(rows, "attention_mask") == 0] = _IGNORED
     batch: dict[str, Any] = _Travelling() if get_worker_info() else {}
-    batch["input_ids"], batch["position_ids"] = torch.from_numpy(ids), torch.from_numpy(positions)
+    batch["input_ids"], batch["position_ids"] = torch.from_numpy(ids), torch.from_numpy(positions.astype(np.int64))
     batch["labels"] = torch.from_numpy(labels)
     for key in first:
         if key not in _KNOWN:
             batch[key] = default_collate([row[key] for row in rows])
     return batch
+
+
+def _stacked(rows: Sequence[Mapping[str, Any]], key: str) -> NDArray[Any]:
+    return np.array([row[key] for row in rows])
 
 
 class _Travelling(dict[str, Any]):

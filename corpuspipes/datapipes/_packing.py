@@ -38,7 +38,7 @@ class Pack(Stage):
         return windows_of(records, self.size, self.pad)
 
     def over(self, source: Plan[Any]) -> Plan[Row]:
-        if draws_anew(source, between_fences=self.whole):
+        if draws_anew(source):
             raise CorpusError(
                 "pack() would give another number of rows each epoch, because a shuffle() with no seed decides "
                 "which documents reach it. Give that shuffle a seed=, or pack first and then shuffle, cut or mix."
@@ -55,7 +55,7 @@ def buckets_over(source: Plan[Any], batch_size: int | None, **options: Any) -> P
         return None
     pool_size: int | None = wanted.pool_size
     if wanted.max_tokens is not None and source.reshuffles():
-        if draws_anew(source, between_fences=True):
+        if draws_anew(source):
             return None
         pool_size = None  # Each epoch's pools would hold other lengths, and so make another number of batches.
     plan: Plan[list[Any]] = Regrouping(

@@ -17,7 +17,7 @@ from corpuspipes._index.base import Array, Index, Positions
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.origins import Origins
 from corpuspipes._index.plans import Epoch, Plan
-from corpuspipes._index.tokens import Tokens
+from corpuspipes._index.tokens import Integers, Tokens
 from corpuspipes._index.views import Concat
 from corpuspipes._leaves.saved import columns
 from corpuspipes._leaves.saved.columns import Shape
@@ -167,24 +167,26 @@ class _Tokens(Tokens):
     def dtype(self) -> np.dtype[Any]:
         return self._dtype
 
+    @property
+    def offsets(self) -> Integers:
+        self._leaf.opener.file.check()
+        return self._arrays[0]
+
+    def read(self, start: int, stop: int) -> Integers:
+        at, width = self._arrays[2], self._dtype.itemsize
+        return np.frombuffer(self._leaf.opener.file.bytes.read(at + start * width, at + stop * width), self._dtype)
+
+    def mapped(self) -> Integers:
+        self._leaf.opener.file.check()
+        return self._arrays[1]
+
     @cached_property
-    def offsets(self) -> Array:
-        # Read and not mapped, since those who keep this array do not check the file before they touch it.
-        return np.frombuffer(self._buffer(1, 0, 8 * (len(self._leaf) + 1)), np.int64)
-
-    def read(self, start: int, stop: int) -> Any:
-        width = self._dtype.itemsize
-        return np.frombuffer(self._buffer(3, start * width, stop * width) if start < stop else b"", self._dtype)
-
-    def _buffer(self, number: int, start: int, stop: int) -> bytes:
-        at = self._places[number]
-        return self._leaf.opener.file.bytes.read(at + start, at + stop)
-
-    @cached_property
-    def _places(self) -> list[int]:
-        """Where in the file Arrow's buffers lie: the lists' mask, their offsets, the tokens' mask and the tokens."""
-        start = self._leaf.opener.file.whole.address
-        return [buffer.address - start if buffer else 0 for buffer in self._leaf.array.buffers()]
+    def _arrays(self) -> tuple[Integers, Integers, int]:
+        """The offsets and the tokens as they lie in the file's map, and the byte where the tokens start."""
+        _, offsets, _, tokens = self._leaf.array.buffers()
+        at = tokens.address - self._leaf.opener.file.whole.address if self.total else 0
+        flat = np.frombuffer(tokens if self.total else b"", self._dtype, self.total)
+        return np.frombuffer(offsets, np.int64, len(self._leaf) + 1), flat, at
 
 
 class Saved(Plan[Any]):

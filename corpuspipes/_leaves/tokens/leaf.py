@@ -113,14 +113,17 @@ class _Opened(Tokens):
 
     @property
     def offsets(self) -> Array:
-        return self._mapped if self._file else np.array([0, self.total] if self.total else [0])
+        return self._stored_offsets if self._file else np.array([0, self.total] if self.total else [0])
 
     def read(self, start: int, stop: int) -> Integers:
         dtype, first, _ = self._layout
         return np.frombuffer(self._bytes.read(first + start * dtype.itemsize, first + stop * dtype.itemsize), dtype)
 
+    def mapped(self) -> Integers:
+        return np.frombuffer(self._bytes.mapped(), self.dtype, self.total, self._layout.first)
+
     @pooled
-    def _mapped(self) -> Array:
+    def _stored_offsets(self) -> Array:
         assert self._file
         assert self._made
         found = self._file.fetch()
