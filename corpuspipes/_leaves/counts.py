@@ -74,8 +74,10 @@ class Counts:
     def save(self, rows: Sequence[Row]) -> None:
         if any(row.mark for row in rows):
             files = msgspec.json.encode(rows)
-            with suppress(OSError), writing(self._path) as output:  # Without it, the next start is only slower.
-                output.write(msgspec.json.encode(_Stored(1, crc32(files), msgspec.Raw(files))))
+            with suppress(OSError):  # Without it, the next start is only slower.
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with writing(self._path) as output:
+                    output.write(msgspec.json.encode(_Stored(1, crc32(files), msgspec.Raw(files))))
 
     def forget(self) -> None:
         with suppress(OSError):

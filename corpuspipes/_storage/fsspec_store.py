@@ -1,5 +1,6 @@
 """A file in any store that fsspec knows: s3://, gs://, hf:// and the rest."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ _PIECE = 4 << 20
 _CHUNK = 1 << 20
 # What stores call the thing that changes with a file's bytes, the surest first.
 _TAGS = ("ETag", "etag", "generation", "blob_id", "sha", "mtime", "LastModified", "last_modified", "modify", "created")
+_shared: dict[tuple[object, ...], Any] = {}
 
 
 class FsspecFile(Remote):
@@ -91,10 +93,7 @@ class FsspecFile(Remote):
         for failures in range(1, RETRIES + 2):
             advice = "Check the URL and storage_options=."
             try:
-                import fsspec
-
-                # fsspec keeps one client for each process and thread, so none crosses a fork.
-                store, path = fsspec.url_to_fs(self.url, **self.options)
+                store, path = _store(self.url, self.options)
                 return work(store, self.path or path)
             except Exception as error:  # Each store has errors of its own.
                 kind, cause = type(error), f"{type(error).__name__}: {error}"
@@ -107,6 +106,19 @@ class FsspecFile(Remote):
             retry.back_off(failures)
         failure: DownloadError = self._failed(cause, advice)
         raise failure
+
+
+def _store(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+    """A client of this process, and the path in it. fsspec makes one for each thread, which for S3 is slow."""
+    import fsspec
+
+    key = (os.getpid(), *url.split("/")[:3], repr(options))
+    if store := _shared.get(key):
+        return store, fsspec.core.strip_protocol(url)
+    store, path = fsspec.url_to_fs(url, **options)
+    if store.async_impl and "::" not in url:  # Threads may share those.
+        _shared[key] = store
+    return store, path
 
 
 def _version(facts: Mapping[str, Any]) -> Version:

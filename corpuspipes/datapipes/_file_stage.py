@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from torch.utils.data import IterDataPipe
 
+from corpuspipes.datapipes._parquet import read_parquet
 from corpuspipes.datapipes._parsers import (
     ConllParser,
     CsvParser,
@@ -61,6 +62,7 @@ class FileStage(PassesFiles, insides.Unwrapped[str], IterDataPipe[str]):
     read_csv = _Reader(CsvParser, ".csv", ".tsv")
     read_jsonl = _Reader(JsonlParser, ".jsonl", ".ndjson")
     read_json = _Reader(read_json, ".json")
+    read_parquet = _Reader(read_parquet, ".parquet", ".pq")
     read_conll = _Reader(ConllParser, ".conll", ".conllu")
     read_tokens = _Reader(read_tokens)
 

@@ -1,0 +1,1 @@
+"""The rows of a Parquet file, found through its footer."""

@@ -1,0 +1,51 @@
+"""The stage that reads Parquet files."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from corpuspipes._leaves.corpus import Parsed
+from corpuspipes._leaves.parquet.leaf import ParquetReader
+from corpuspipes._storage.archives import MAX_EXPANSION
+from corpuspipes._storage.files import File
+from corpuspipes.datapipes._chains import call
+from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
+from corpuspipes.datapipes._records import Records
+
+
+@dataclass(frozen=True)
+class _ParquetFiles:
+    source: Iterable[PathLike]
+
+    def __iter__(self) -> Iterator[File]:
+        return (decompressed(file, MAX_EXPANSION) for file in files_of(self.source))
+
+
+def read_parquet(files: Iterable[PathLike], *, columns: str | Sequence[str] | None = None) -> Records[Any]:
+    """Each row of Parquet files as a `dict`. Only the chosen columns are fetched and decoded.
+
+    Args:
+        files: Paths of files.
+        columns: The names of the columns to keep. One, not in a list, gives that value alone.
+
+    Example:
+        >>> import corpuspipes as cp, pyarrow as pa, pyarrow.parquet as pq, tempfile
+        >>> path = tempfile.mkdtemp() + "/birds.parquet"
+        >>> pq.write_table(pa.table({"id": [1, 2], "text": ["red kite", "barn owl"]}), path)
+        >>> list(cp.files(path).read_parquet(columns="text"))
+        ['red kite', 'barn owl']
+    """
+    chosen = (
+        tuple(dict.fromkeys(columns)) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
+    )
+    if chosen == ():
+        raise ValueError("columns is empty. Leave it out to read every column.")
+    if chosen is not None and not all(
+        isinstance(name, str) for name in (chosen if isinstance(chosen, tuple) else [chosen])
+    ):
+        raise TypeError(f"columns must be a name or a list of names, not {columns!r}")
+    plan = Parsed(_ParquetFiles(files), ParquetReader(chosen))
+    stages = [files] if isinstance(files, IterDataPipe) else []
+    return Records(plan, *stages, step=call("read_parquet", columns=columns))
