@@ -35,6 +35,11 @@ def steady(records: Iterator[T]) -> Iterator[T]:
     return records if type(records) is _Steady else joined([records])
 
 
+def infallible(records: Iterator[T]) -> Iterator[T]:
+    """For an iterator that cannot raise, such as a zip of lists, and so needs no guard."""
+    return _Steady(records)
+
+
 def _guarded(pieces: Iterable[Iterable[Any]]) -> Iterator[Iterable[Any]]:
     failures: list[_Failed] = []
     try:

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from corpuspipes._index.iterators import infallible
 from corpuspipes._leaves.saved import tagged
 
 Kind = Literal["none", "str", "bytes", "bool", "int", "float", "list", "array", "tuple", "dict", "json"]
@@ -118,8 +119,7 @@ def decode(array: Any, shape: Shape) -> list[Any]:
         present = iter(decode(array.drop_null(), shape))
         return [next(present) if there else None for there in array.is_valid().to_pylist()]
     if shape.kind in ("tuple", "dict"):
-        rows = zip(*map(decode, array.flatten(), shape.items), strict=True)
-        return list(rows if shape.kind == "tuple" else map(dict, map(zip, repeat(shape.keys), rows)))
+        return list(rows(array, shape))
     if shape.kind in ("list", "array"):
         offsets = array.offsets.to_numpy()
         spans = pairwise((offsets - offsets[0]).tolist())
@@ -130,6 +130,14 @@ def decode(array: Any, shape: Shape) -> list[Any]:
         return [numbers[start:stop].astype(shape.dtype) for start, stop in spans]
     values: list[Any] = array.to_numpy(zero_copy_only=False).tolist()
     return list(map(tagged.loads, values)) if shape.kind == "json" else values
+
+
+def rows(array: Any, shape: Shape) -> Iterable[Any]:
+    """As `decode`, but each tuple or dict is put together as it is taken. A list of them would wake the collector."""
+    if array.null_count or shape.kind not in ("tuple", "dict"):
+        return decode(array, shape)
+    fields = zip(*map(decode, array.flatten(), shape.items), strict=True)
+    return infallible(fields if shape.kind == "tuple" else map(dict, map(zip, repeat(shape.keys), fields)))
 
 
 def count_tokens(array: Any, shape: Shape) -> int | None:

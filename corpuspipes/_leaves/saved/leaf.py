@@ -1,6 +1,6 @@
 """Reads a saved folder. The manifest gives every length, so a part is opened only when one of its records is read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -28,7 +28,7 @@ from corpuspipes._storage.receipts import Receipt, valid_receipt
 
 SHAPE = b"corpuspipes.shape"
 
-_DECODED_AT_ONCE = 1 << 17  # Bytes
+_DECODED_AT_ONCE = 1 << 18  # Bytes
 
 
 def receipt_of(folder: Path, part: Part) -> Receipt | None:
@@ -113,23 +113,23 @@ class _BatchLeaf(Index[Any]):
         return max(1, int(_DECODED_AT_ONCE * len(self) // (self.array.get_total_buffer_size() + 1)))
 
     def get(self, position: int) -> Any:
-        return self._decode(range(position, position + 1))[0]
+        return next(iter(self._decode(range(position, position + 1))))
 
     def read(self, positions: Positions) -> Iterator[Any]:
-        return joined(self._blocks(positions))
+        return joined(self.blocks(positions))
 
-    def _blocks(self, positions: Positions) -> Iterator[list[Any]]:
+    def blocks(self, positions: Positions) -> Iterator[Iterable[Any]]:
         for start in range(0, len(positions), self._step):
             yield self._decode(positions[start : start + self._step])
 
-    def _decode(self, positions: Positions) -> list[Any]:
+    def _decode(self, positions: Positions) -> Iterable[Any]:
         file, array = self.opener.file, self.array
         file.check()  # Touching a map past the end of a truncated file would kill the process.
         if len(positions) == 1 or (isinstance(positions, range) and positions.step == 1):
             chosen = array.slice(positions[0], len(positions))
         else:
             chosen = array.take(np.asarray(positions))
-        records = columns.decode(chosen, file.shape)
+        records = columns.rows(chosen, file.shape)
         file.check()
         return records
 
@@ -189,6 +189,13 @@ class _Tokens(Tokens):
         return np.frombuffer(offsets, np.int64, len(self._leaf) + 1), flat, at
 
 
+class _Batches(Concat[Any]):
+    parts: tuple[_BatchLeaf, ...]
+
+    def __iter__(self) -> Iterator[Any]:
+        return joined(block for leaf in self.parts for block in leaf.blocks(range(len(leaf))))
+
+
 class Saved(Plan[Any]):
     """The folder as it was when this plan was made. A copy reads the manifest again, and so pickles small."""
 
@@ -214,7 +221,7 @@ class Saved(Plan[Any]):
 
     def _opened(self, manifest: Manifest) -> Index[Any]:
         openers = (_Opener(self.folder, part) for part in manifest.parts)
-        return Concat(*(_BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
+        return _Batches(*(_BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_index": None}

@@ -4,7 +4,7 @@ import hashlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,9 @@ class _Sampler:
         self._alone, self._inputs, self._room, self._hash = alone, inputs, room, hashlib.sha256()
 
     def watch(self, traced: Traced, tracer: Tracer) -> Traced:
+        return chain(self._sampled(traced, tracer), traced)
+
+    def _sampled(self, traced: Traced, tracer: Tracer) -> Traced:
         previous = -1
         for number, (record, trail) in enumerate(traced):
             source = trail[0] if self._alone else number
@@ -68,7 +71,6 @@ class _Sampler:
             self._hash.update(text + b"\n")
             self._room -= len(text)
             yield record, trail
-        yield from traced
 
     def sample(self) -> Sample:
         return Sample(self._inputs, self._hash.hexdigest()[:16])
@@ -116,7 +118,7 @@ class Job:
         bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)
         with PartWriter(self.work / str(self.number)) as writer, bar:
             while block := list(islice(traced, writer.block)):
-                records, trails = zip(*block, strict=True)
+                records, trails = [record for record, _ in block], [trail for _, trail in block]
                 try:
                     writer.add(records, tracer.origins(trails))
                 except tagged.Unstorable:

@@ -90,7 +90,7 @@ class Tracer:
         return " with ".join(places) or (f"record {trail[0] % _ROOM} of this job" if trail else "a record")
 
     def _source(self, flow: Sought, share: Share) -> Traced:
-        first = number = self._free
+        first, numbers = self._free, count(self._free)
         if self._limit is not None and first >= self._limit:
             return
         try:
@@ -98,16 +98,15 @@ class Tracer:
             self._firsts.append(first)
             self._sources.append(index)
             self._free += _ROOM
-            for record in islice(index, None if self._limit is None else self._limit - first):
-                yield record, (number,)
-                number += 1
+            records = index if self._limit is None else islice(index, self._limit - first)
+            yield from zip(records, zip(numbers), strict=False)
         except (CorpusError, OSError) as error:  # It names its own file.
             self._reported = error
             raise
         except Exception as error:
-            self._fail(error, (number,))
+            self._fail(error, (next(numbers),))
         if self._free == first + _ROOM:
-            self._free = number
+            self._free = next(numbers)
 
     def _through(self, stage: _stages.Stage, inputs: Sequence[Traced]) -> Traced:
         latest: list[Trail] = [()] * len(inputs)
