@@ -6,10 +6,15 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import report, scale, vectors
+from benchmarks import report, saving, scale, vectors
 from benchmarks.cases import CASES, Cases
 
-MODULES = {"vectors": vectors.rows}  # Cases with a file of their own: rows(folder, fraction).
+# Cases with a file of their own: rows(folder, fraction).
+MODULES = {
+    "tokenising": saving.tokenising,
+    "saved": saving.in_order,
+    "vectors": vectors.rows,
+}
 NAMES = (*CASES, *MODULES)
 
 if __name__ == "__main__":

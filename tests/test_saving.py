@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -502,3 +503,16 @@ def test_the_first_version_opens_and_is_not_saved_again(name, tmp_path):
     assert spelled(list(cp.load(folder / name))) == spelled(list(iter(chain)))
     assert chain.save(folder / name, version="1").locate(0)[0][0].endswith(("rows.jsonl", "lines.txt.gz"))
     assert contents(folder / name) == before
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_pipe_that_holds_a_replaced_file_open_saves_nothing_stale(shuffled, file, tmp_path, out):
+    lines = file("old\n" * 9).read_lines()
+    pipe = lines.shuffle(seed=0) if shuffled else lines
+    assert len(pipe) == len(list(pipe)) == 9
+    file("new\n" * 9, "next.txt")
+    os.replace(tmp_path / "next.txt", tmp_path / "data.txt")
+    with suppress(cp.FileChanged):
+        pipe.save(out)
+    lines = cp.files(tmp_path / "data.txt").read_lines()
+    assert list((lines.shuffle(seed=0) if shuffled else lines).save(out, check=False)) == ["new"] * 9

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any, Generic, Self, TypeVar
 
 from corpuspipes._hashing import derive_seed
@@ -39,7 +40,7 @@ class Plan(ABC, Generic[T_co]):
     @abstractmethod
     def open(self, epoch: Epoch) -> Index[T_co]: ...
 
-    def build_checkpoints(self, workers: int | None) -> None:
+    def build_checkpoints(self, workers: int | None, executor: Executor | None = None) -> None:
         """A plan that reads files stores what seeking needs."""
 
     def pin(self) -> None:

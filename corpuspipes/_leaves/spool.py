@@ -11,6 +11,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -84,7 +85,7 @@ class Spooled(Plan[T]):
         self.pin()
         return _Pickles(self, self._path)
 
-    def build_checkpoints(self, workers: int | None) -> None:
+    def build_checkpoints(self, workers: int | None, executor: Executor | None = None) -> None:
         self.pin()
 
     def pin(self) -> None:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
@@ -308,10 +309,20 @@ class Records(Pipe[T_co]):
         pipe._flow.even = how
         return pipe
 
-    def build_index(self, workers: int | None = None) -> Self:
-        """Fetch the files and store their checkpoints now, `workers` files at a time, and return this pipe."""
+    def build_index(self, workers: int | None = None, *, executor: Executor | None = None) -> Self:
+        """Fetch the files and store their checkpoints now, and return this pipe.
+
+        Args:
+            workers: How many files to do at a time, in threads. By default the cores, at most 8.
+            executor: Any `concurrent.futures.Executor`, to do them in their place. Its workers must share the cache.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> len(cp.files(cp.__file__).read_lines().build_index(workers=2)) > 0
+            True
+        """
         for plan in self._plan.every_plan():
-            plan.build_checkpoints(None if workers is None else at_least(1, "workers", workers))
+            plan.build_checkpoints(None if workers is None else at_least(1, "workers", workers), executor)
         return self
 
 

@@ -12,13 +12,14 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from corpuspipes._bytes.opening import is_dear
+from corpuspipes._bytes.opening import fixed, is_dear
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.choices import Transformed
 from corpuspipes._index.plans import Epoch, Joined, Plan, View
 from corpuspipes._index.views import Mapped, Slice
 from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.saved.manifest import Cut
+from corpuspipes._leaves.shards import pinned
 from corpuspipes._storage.files import File
 from corpuspipes.datapipes._by_files import ByFiles
 from corpuspipes.datapipes._flows import Chained, Counted, Flow, Looped, Piped, Sought
@@ -64,7 +65,7 @@ class Pieces:
 
     def files_of(self, plan: Parsed[Any]) -> Sequence[File]:
         if plan not in self._files:
-            self._files[plan] = [file if file.version() else file.pinned() for file in plan._listed or plan.files]
+            self._files[plan] = pinned(list(plan.listed()), fixed)
         return self._files[plan]
 
     def piece(self, cut: Cut) -> Piece:
@@ -98,7 +99,7 @@ class Pieces:
 
     def _length(self, source: Any, executor: Executor | None) -> int:
         for plan in source.plan.every_plan():
-            plan.build_checkpoints(None)
+            plan.build_checkpoints(None, executor)
         return len(source.plan.open(Epoch(None)))
 
     @cached_property
@@ -144,11 +145,16 @@ class Pieces:
             if plan.make is Slice and options["start"] == 0 and self._reads_dear_files(plan):
                 # Its length would cost a pass over every file, of which it may need only the first.
                 return Counted(Window(0, options["stop"]), self._unfolded_plan(plan.inputs[0]))
+        for parsed in _parsed_in(plan):  # It may hold a replaced file open. A copy looks again, and then raises.
+            copy.copy(parsed).open(Epoch(None))
         return Sought(plan)
 
     def _reads_dear_files(self, plan: Plan[Any]) -> bool:
-        parsed = (each for each in plan.every_plan() if isinstance(each, Parsed))
-        return any(is_dear(file) for each in parsed for file in self.files_of(each))
+        return any(is_dear(file) for each in _parsed_in(plan) for file in self.files_of(each))
+
+
+def _parsed_in(plan: Plan[Any]) -> list[Parsed[Any]]:
+    return [each for each in plan.every_plan() if isinstance(each, Parsed)]
 
 
 def _is_worth_cutting(source: Flow, size: int, total: int) -> bool:
