@@ -19,8 +19,7 @@ OURS, HF = "corpuspipes", "Hugging Face"
 _OFFLINE = os.environ.get("HF_HUB_OFFLINE", "0")  # As the user has it, before `peers` sets it for Hugging Face's cases.
 
 
-def _gpt2(offline):
-    os.environ["HF_HUB_OFFLINE"] = offline
+def _gpt2():
     from tokenizers import Tokenizer
 
     return Tokenizer.from_pretrained("openai-community/gpt2").to_str()
@@ -48,7 +47,8 @@ def tokenising(folder, fraction):
     from transformers import PreTrainedTokenizerFast
 
     print("Tokenise and save", file=sys.stderr)
-    tokenizer = Tokenizer.from_str(in_fresh_process(_gpt2, _OFFLINE))
+    with mock.patch.dict(os.environ, HF_HUB_OFFLINE=_OFFLINE):  # The hub's client reads this once, on import.
+        tokenizer = Tokenizer.from_str(in_fresh_process(_gpt2))
     wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer)
     path = _documents(folder / "documents.txt", max(int(12_000 * fraction), 100), tokenizer)
     latest = {}
