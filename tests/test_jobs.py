@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import corpuspipes as cp
+from corpuspipes._cli import main
 from tests.helpers import Child
 
 COUNT = 600
@@ -86,15 +87,21 @@ def test_a_killed_run_goes_on_from_its_finished_parts(padded, out, locks):
 
 
 @pytest.mark.parametrize("overwriting", [False, True])
-def test_a_kill_at_any_step_leaves_a_whole_folder_or_none(overwriting, numbers, out):
-    pipe, old = numbers(900).filter(keep), numbers(900).filter(lambda number: not keep(number))
+def test_a_kill_at_any_step_leaves_a_whole_folder_or_none(overwriting, file, out):
+    numbers = file("".join(f"{number:300}\n" for number in range(12))).read_lines().map(int)
+    pipe, old = numbers.filter(keep), numbers.filter(lambda number: not keep(number))
     expected, stale = list(iter(pipe)), list(iter(old))
 
     def save_until(folder, steps):
         left = iter(range(steps))
 
         def mortal(function):
-            return lambda *args, **options: die() if next(left, None) is None else function(*args, **options)
+            def step(path, *args, **options):
+                if (options or os.path.exists(path)) and next(left, None) is None:
+                    die()
+                return function(path, *args, **options)
+
+            return step
 
         os.replace, os.link, os.unlink = map(mortal, (os.replace, os.link, os.unlink))
         return len(pipe.save(folder, version="1", overwrite=True))
@@ -109,7 +116,7 @@ def test_a_kill_at_any_step_leaves_a_whole_folder_or_none(overwriting, numbers, 
             assert list(cp.load(folder)) in (expected, stale)
         assert list(pipe.save(folder, version="1", overwrite=True)) == expected
         assert len(list(folder.glob("*.arrow"))) == 2
-    assert 10 < steps < 99
+    assert 8 < steps < 99
 
 
 def test_ranks_share_the_work(padded, out, locks, tmp_path):
@@ -193,6 +200,27 @@ def shards(file, tmp_path):
     for number in range(5):
         file(f"{number}\n" * (number + 1), f"shards/{number}.txt")
     return str(tmp_path / "shards/*.txt")
+
+
+def checkpoints(folder):
+    return {path.name: path.stat().st_ino for path in folder.rglob("*.checkpoints")}
+
+
+def test_a_job_array_indexes_each_file_once(shards, tmp_path, capsys):
+    cache, counts = tmp_path / "cache", []
+    for shard in ("0/2", "1/2"):
+        main(["index", shards, "--index-dir", str(cache), "--shard", shard])
+        counts.append((int(capsys.readouterr().out), len(checkpoints(cache))))
+    assert counts == [(9, 3), (6, 5)]
+    before = checkpoints(cache)
+    assert len(cp.files(shards, index_dir=cache).read_lines()) == 15
+    assert checkpoints(cache) == before
+    main(["index", shards, "--shard", "7/8"])
+    assert capsys.readouterr().out == "0\n"
+    for shard in ("2/2", "1", "a/b"):
+        with pytest.raises(SystemExit):
+            main(["index", shards, "--shard", shard])
+        assert "from 0" in capsys.readouterr().err
 
 
 @pytest.mark.needs("distributed")

@@ -32,6 +32,13 @@ def _number(text: str) -> float:
     return int(text) if text.isdecimal() else float(text)
 
 
+def _shard(text: str) -> slice:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise argparse.ArgumentTypeError(f"give I/N with I from 0 to N-1, such as 3/8, and not {text!r}")
+    return slice(int(match[1]), None, int(match[2]))
+
+
 def _parsing(name: str, kind: object) -> dict[str, Any]:
     """How argparse reads an option with this annotation."""
     if name == "columns":
@@ -78,6 +85,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("index", "index your own files, and print their number of records", own)
     add("files", nargs="+", metavar="FILE")
     add("--workers", type=int, metavar="N", help="files at a time (default: the cores, at most 8)")
+    add("--shard", type=_shard, metavar="I/N", help="for a job array: only every N-th file, from file I (0 to N-1)")
     add = command("head", "print records as JSON lines", dataset, own)
     add("target", metavar="NAME|FILE")
     add("--offset", type=int, default=0, metavar="N", help="records to skip")

@@ -8,17 +8,21 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from corpuspipes import _jobs
 from corpuspipes._cli import inventory, verifying
 from corpuspipes._cli.arguments import DATASET_OPTIONS, FILE_OPTIONS, LISTING_OPTIONS, flag
 from corpuspipes._cli.cache import run_cache as run_cache
 from corpuspipes._cli.cache import run_prune as run_prune
 from corpuspipes._errors import CorpusError
+from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.compression import COMPRESSIONS
-from corpuspipes._storage.files import Derived
+from corpuspipes._storage.files import Derived, File
 from corpuspipes.datapipes._file_stage import READERS
 from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._paths import decompressed, files_of
@@ -59,7 +63,19 @@ def run_fetch(arguments: argparse.Namespace) -> None:
 
 
 def run_index(arguments: argparse.Namespace) -> None:
-    print(len(_own_files(arguments.files, arguments).build_index(arguments.workers)))
+    pipe = _own_files(arguments.files, arguments)
+    if arguments.shard is None:
+        print(len(pipe.build_index(arguments.workers)))
+        return
+    (plan,) = (plan for plan in pipe._plan.every_plan() if isinstance(plan, Parsed))
+    listed, counts = plan.listed(), list[int]()
+
+    def index(file: File) -> None:
+        # The size of the whole corpus decides how a copy is kept.
+        counts.append(len(plan.reader.open(replace(file, one_of=len(listed)))))
+
+    _jobs.run([partial(index, file) for file in listed[arguments.shard]], "Indexing", arguments.workers)
+    print(sum(counts))
 
 
 def run_head(arguments: argparse.Namespace) -> None:
