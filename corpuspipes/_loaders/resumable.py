@@ -149,13 +149,13 @@ class ResumableLoader(Accelerated, Generic[T]):
             cursor.move(epoch, start)
             return
 
-        lanes = self._lanes()
+        lanes, stride = self._lanes(), self._size * dealer.ranks * self._workers.count
         if lanes:  # A state has one number of workers, which must hold for every rank.
             self._ranks.agree((repr(self._dataset), "lanes"), self._workers.count)
 
         def tasks() -> Iterator[Task]:
             for step in dealer.steps(start, length):
-                task = Task(epoch, step, dealer.ranks, dealer.rank, lanes)
+                task = Task(epoch, step, dealer.ranks, dealer.rank, lanes, stride)
                 yield task.as_run() if runs else task
 
         left = dealer.count(start, length)

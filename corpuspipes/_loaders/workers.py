@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
 
-from corpuspipes._index.base import Index
-from corpuspipes._index.dealing import read_dealt
+from corpuspipes._index.choices import Transformed
 from corpuspipes._index.lanes import Layout, in_lanes
+from corpuspipes._loaders.ahead import ReadAhead
 from corpuspipes._loaders.order import Order
 from corpuspipes.datapipes._steering.trainers import stop_persistent_workers
 
@@ -20,11 +20,12 @@ class Task(NamedTuple):
     ranks: int
     rank: int
     lanes: tuple[Layout, ...]
+    stride: int  # From this step to the same worker's next.
 
     def as_run(self) -> "Task":
         """With adjacent positions for each rank, so that the ranks' batches, joined, are in order."""
         size = len(self.step) // self.ranks
-        return Task(self.epoch, self.step[self.rank * size : (self.rank + 1) * size], 1, 0, self.lanes)
+        return self._replace(step=self.step[self.rank * size : (self.rank + 1) * size], ranks=1, rank=0)
 
 
 class Batches(Dataset[Any]):
@@ -32,12 +33,15 @@ class Batches(Dataset[Any]):
 
     def __init__(self, order: Order, batched: bool) -> None:
         self._order, self._batched = order, batched
-        self._opened: tuple[object, Index[Any]] | None = None
+        self._opened: tuple[object, ReadAhead] | None = None
 
     def __getitem__(self, task: Task) -> Any:
         if self._opened is None or self._opened[0] != (task.epoch, task.lanes):
-            self._opened = (task.epoch, task.lanes), in_lanes(self._order.open(task.epoch), task.lanes)
-        records = list(read_dealt(self._opened[1], task.step, task.ranks, task.rank))
+            index = in_lanes(self._order.open(task.epoch), task.lanes)
+            # A function of many records at once would be given those of later batches.
+            batched = any(getattr(plan, "make", None) is Transformed for plan in self._order.plan.every_plan())
+            self._opened = (task.epoch, task.lanes), ReadAhead(index, 1 if batched else index.chunk)
+        records = self._opened[1].batch(task.step, task.ranks, task.rank, task.stride)
         return records if self._batched else records[0]
 
     def __getstate__(self) -> dict[str, object]:

@@ -11,7 +11,11 @@ import torch.distributed
 import torch.utils.data.datapipes.iter as stock
 from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data.dataloader import _BaseDataLoaderIter
-from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
+from torch.utils.data.datapipes.datapipe import (
+    _DataPipeSerializationWrapper,
+    _IterDataPipeSerializationWrapper,
+    _MapDataPipeSerializationWrapper,
+)
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
 from corpuspipes._index.iterators import steady
@@ -20,6 +24,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 T_co = TypeVar("T_co", covariant=True)
 
+# What a DataLoader puts around a datapipe, which is then its `_datapipe`.
+PipeWrapper: Any = _IterDataPipeSerializationWrapper
+MapWrapper: Any = _MapDataPipeSerializationWrapper
 LoaderIterator = _BaseDataLoaderIter
 _LIBRARIES = ("corpuspipes", "torch", "torchdata")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, IterDataPipe
 
-from corpuspipes.datapipes._steering import graphs, stack
+from corpuspipes.datapipes._steering import graphs, insides, stack
 
 
 def patch_plus(concat: Callable[[Any, Any], Any]) -> None:
@@ -28,5 +28,24 @@ def pin_maps() -> None:
                 dataset._pin_once()
 
 
+def _see_through_wrappers() -> None:
+    """DataLoader's wrappers cost 2 µs a record of a pipe, and hide a map's `__getitems__`. Ours are let through."""
+    wrapped_iter = insides.PipeWrapper.__iter__
+
+    def iterate(wrapper: Any) -> Any:
+        is_ours = isinstance(wrapper._datapipe, graphs.Ours)
+        return iter(wrapper._datapipe) if is_ours else wrapped_iter(wrapper)
+
+    def getitems(wrapper: Any) -> Any:
+        if not hasattr(type(wrapper._datapipe), "_pin_once") and not isinstance(wrapper._datapipe, insides.MapWrapper):
+            raise AttributeError("__getitems__")
+        return wrapper._datapipe.__getitems__
+
+    insides.PipeWrapper.__iter__ = iterate
+    if not hasattr(insides.MapWrapper, "__getitems__"):
+        insides.MapWrapper.__getitems__ = property(getitems)
+
+
+_see_through_wrappers()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=pin_maps)

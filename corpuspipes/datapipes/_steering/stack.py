@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, IterDataPipe
 
+from corpuspipes._errors import CorpusError
 from corpuspipes.datapipes._steering import insides
 
 _LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
@@ -63,7 +64,7 @@ class Asker(NamedTuple):
 def asking_loader() -> Asker | None:
     """Describe the DataLoader at the end of this chain of `__len__` calls. It only divides by its batch size.
 
-    Raises TypeError if no answer of ours would make its length exact.
+    Raises if no answer of ours would make its length exact. The loader turns that into a TypeError.
     """
     batchings: list[tuple[int, bool]] = []
     joins = inexact = False
@@ -80,6 +81,6 @@ def asking_loader() -> Asker | None:
         joins = joins or insides.stock_name(caller) in ("Concater", "Repeater")
         if isinstance(caller, DataLoader):
             if (inexact and caller.num_workers > 1) or (joins and insides.world()[0] > 1):
-                raise TypeError("The number of batches is not known after these stages. Use their functional forms.")
+                raise CorpusError("The number of batches is not known after these stages. Use their functional forms.")
             return Asker(max(caller.num_workers, 1), *(batchings[0] if batchings else (1, False)))
     return None

@@ -47,7 +47,8 @@ def adopt_torchdata() -> bool:
         # before either, so a name of ours among those makes it import this package first.
         vars(multiprocessing.current_process())["_config"]["corpuspipes"] = adopt_torchdata
     for kind in (IterDataPipe, MapDataPipe):
-        _load_forms_on_demand(kind)
+        for name in FORMS - kind.functions.keys():
+            setattr(kind, name, _UnloadedForm(name))
     if _LOADER in sys.modules:
         _mend_dataloader2(sys.modules[_LOADER])
     else:
@@ -55,16 +56,19 @@ def adopt_torchdata() -> bool:
     return True
 
 
-def _load_forms_on_demand(kind: Any) -> None:
-    original = kind.__getattr__
+class _UnloadedForm:
+    """Stands on torch's classes until one such form is asked for, and then makes way for the real ones."""
 
-    def look_up(pipe: object, name: str) -> Any:
-        if name in FORMS and name not in kind.functions:
-            with warnings.catch_warnings(action="ignore"):  # It announces its own deprecation.
-                importlib.import_module("torchdata.datapipes")
-        return original(pipe, name)
+    def __init__(self, name: str) -> None:
+        self._name = name
 
-    kind.__getattr__ = look_up
+    def __get__(self, pipe: object, owner: type) -> Any:
+        for kind in (IterDataPipe, MapDataPipe):
+            for name in [name for name, value in vars(kind).items() if isinstance(value, _UnloadedForm)]:
+                delattr(kind, name)
+        with warnings.catch_warnings(action="ignore"):  # It announces its own deprecation.
+            importlib.import_module("torchdata.datapipes")
+        return getattr(owner if pipe is None else pipe, self._name)
 
 
 class _MendsOnImport:
