@@ -13,6 +13,7 @@ from corpuspipes._index.plans import Epoch, Plan, Settled
 from corpuspipes._leaves.spool import Spooled
 from corpuspipes.datapipes._flows import Flow
 from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._steering import samplers
 from corpuspipes.datapipes._steering.patches import pin_maps
 from corpuspipes.datapipes._streams import Fixed, same_everywhere
 
@@ -49,6 +50,10 @@ class IterToMapConverter(MapDataPipe[T_co]):
         return self._index
 
     def __len__(self) -> int:
+        samplers.on_length()
+        return self._count()
+
+    def _count(self) -> int:
         self._open()
         return self._length
 
@@ -60,7 +65,7 @@ class IterToMapConverter(MapDataPipe[T_co]):
         if type(index) is int and 0 <= index < self._length and self._index is not None:
             return self._index.get(index)
         if isinstance(index, slice):
-            positions = range(len(self))[index]
+            positions = range(self._count())[index]
             ascending = positions.step > 0
             records = list(self._open().read(positions if ascending else positions[::-1])) if positions else []
             return records if ascending else records[::-1]
@@ -102,13 +107,14 @@ class IterToMapConverter(MapDataPipe[T_co]):
                 plan.pin()
 
     def _position(self, index: SupportsIndex) -> int:
-        position, length = operator.index(index), len(self)
+        position, length = operator.index(index), self._count()
         if not -length <= position < length:
             raise IndexError(f"Index {position} is out of range for {length:,} records")
         return position % length
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_index": None, "_length": 0}  # type: ignore[no-untyped-call]
+        samplers.on_start()
         if MapDataPipe.getstate_hook is not None:  # torch is only walking the graph.
             return state
         pin_maps()

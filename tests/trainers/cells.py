@@ -19,7 +19,7 @@ def record(line):
 
 
 def wanted(record):
-    return record["x"] >= 0
+    return record["x"].item() >= 0
 
 
 def ids(batch):
@@ -84,7 +84,8 @@ class Cell:
         for name, words in refusals.items():
             for message in phases.pop(name):
                 assert isinstance(message, str) and words in message, (name, message)
-        assert not [(name, ranks) for name, ranks in phases.items() if any(isinstance(r, str) for r in ranks)]
+        errors = [(name, result) for name, ranks in phases.items() for result in ranks if isinstance(result, str)]
+        assert not errors, errors
         if "unbroken" not in refusals:
             assert {"unbroken", "mid", "end", "validation", "prediction"} == {*phases, *refusals}
             self._check_training(phases)
@@ -101,7 +102,9 @@ class Cell:
             self._check_once(order, self.padding())
             assert self.column in ("stateful", "nodes") or len(set(map(len, ranks))) == 1
             orders.add(order)
-        assert len(orders) == (EPOCHS if self.shuffled else 1), orders
+        # Lightning shuffles any map that it shards for training.
+        shuffled = self.shuffled or (self.row, self.column, self.ranks) == ("map", "lightning", 2)
+        assert len(orders) == (EPOCHS if shuffled else 1), orders
         for name, done in (("mid", MID), ("end", 0)):
             for unbroken, resumed in zip(phases["unbroken"], phases.get(name, ()), strict=name in phases):
                 due = [step for step in unbroken if step[0] > 0][done:]

@@ -13,11 +13,12 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils.data import DataLoader, IterDataPipe
+from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.iter import Shuffler
 
 from corpuspipes._hashing import derive_seed
-from corpuspipes.datapipes._steering import insides, stack
+from corpuspipes.datapipes._steering import insides, seeding, stack, trainers
+from corpuspipes.datapipes._steering.runs import Runs, runs_for
 
 
 class Upstream(insides.Unwrapped[Any], IterDataPipe[Any]):
@@ -33,8 +34,12 @@ class Wishes:
     seed: int | None = None
     passes: int = 0
     thread: int | None = None  # Set if a foreign stage may read for the loader from any other thread.
+    epoch: int | None = None  # From the pipe's `set_epoch`.
+    runs: Runs | None = None  # In place of the shard that the loader applies.
 
     def next_seed(self, sharded: bool) -> int:
+        if self.epoch is not None:  # The order of a DataLoader's first pass in that epoch.
+            return derive_seed(seeding.seed_of_epoch(self.seed or 0, self.epoch), 1)
         if self.seed is None and not sharded:
             return int(torch.empty((), dtype=torch.int64).random_())
         # Shards must agree even with no fresh seed, as in a second pass. Their generators do not.
@@ -48,14 +53,12 @@ class EpochShuffler(Shuffler[Any]):
     `prepare(loader, iterator, seed)` is called as a DataLoader starts an epoch, before any worker exists.
     """
 
-    def __init__(
-        self, upstream: Upstream, seed: int | None, prepare: Callable[[DataLoader[Any], Any, int], None]
-    ) -> None:
+    def __init__(self, upstream: Upstream, own: Wishes, prepare: Callable[[DataLoader[Any], Any, int], None]) -> None:
         super().__init__(upstream)
         Shuffler.set_shuffle(self, False)
         self.datapipe: Upstream = upstream
         self.prepare = prepare
-        self.own = Wishes(seed=seed)  # The user's, or DataLoader2's, which works on a copy.
+        self.own = own  # The user's, or DataLoader2's, which works on a copy.
         self.latest = Wishes()  # The last DataLoader's. Its workers inherit them.
         self.worker: int | None = None  # The process, if it is such a worker.
         self.visits = _Visits()
@@ -65,6 +68,8 @@ class EpochShuffler(Shuffler[Any]):
         if (loader := stack.calling_loader()) is not None:
             insides.remember_shuffle(loader, bool(shuffle))
             self.latest = Wishes(bool(shuffle), self.latest.seed)
+            self.visits.shuffles = self.visits.shuffles or WeakKeyDictionary()
+            self.visits.shuffles[loader.dataset] = bool(shuffle)
         else:
             self.own.shuffle = bool(shuffle)
             self.latest = Wishes(None, self.latest.seed)
@@ -74,18 +79,38 @@ class EpochShuffler(Shuffler[Any]):
         """Each loader calls this as it starts an epoch."""
         loader, iterator = stack.calling_loader(), stack.calling_iterator()
         if loader is not None and iterator is not None:
-            shuffle = insides.remembered_shuffle(loader, self.latest.shuffle)
+            settled = seeding.settled_seed(loader, iterator, self.own.seed, self.own.epoch)
+            seed, shuffle = seed if settled is None else settled, self.shuffle_of(loader)
             direct = hasattr(insides.innermost_wrapper(loader)._datapipe, "_controls")
             self.latest = Wishes(shuffle, seed, thread=None if direct else threading.get_ident())
+            self.latest.runs = runs_for(loader, shuffle)
             self.visits.wishes[iterator] = self.latest
             if shuffle is not None:
                 insides.remember_shuffle(loader, shuffle)
             self.prepare(loader, iterator, seed)
         elif stack.in_worker_loop():
-            self.latest, self.worker = Wishes(self.latest.shuffle, seed), os.getpid()
+            self.latest, self.worker = Wishes(self.latest.shuffle, seed, runs=self.latest.runs), os.getpid()
         else:
             self.own.seed, self.own.passes = seed, 0
         return self
+
+    def shuffle_of(self, loader: DataLoader[Any]) -> bool | None:
+        return insides.remembered_shuffle(loader, self._asked_with(insides.innermost_wrapper(loader)))
+
+    def _asked_with(self, wrapper: object) -> bool | None:
+        """The `shuffle` of the DataLoader that made this wrapper. A pickled copy knows only the last one's."""
+        return self.latest.shuffle if self.visits.shuffles is None else self.visits.shuffles.get(wrapper)
+
+    def wishes_under(self, shard: Any) -> Wishes:
+        """For Accelerate's `IterableDatasetShard`, which hides the pipe from its loader."""
+        epoch = max(getattr(shard, "epoch", 0), self.own.epoch or 0)
+        if get_worker_info() is not None:  # A persistent worker is told of no later epoch.
+            epoch += self.visits.passes
+            self.visits.passes += 1
+        seed = trainers.hf_seed() if self.own.seed is None else self.own.seed
+        runs = Runs(shard.batch_size * (1 if shard.split_batches else shard.num_processes))
+        shuffle = self._asked_with(shard.dataset)
+        return Wishes(self.own.shuffle if shuffle is None else shuffle, seed, epoch=epoch, runs=runs)
 
     def has_served_dataloader(self) -> bool:
         return self.latest.seed is not None
@@ -113,6 +138,8 @@ class _Visits:
 
     def __init__(self) -> None:
         self.wishes: WeakKeyDictionary[Any, Wishes] = WeakKeyDictionary()
+        self.shuffles: WeakKeyDictionary[Any, bool] | None = None  # By the wrapper that each DataLoader made.
+        self.passes = 0  # In this worker, under Accelerate's shard.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Visits, ()

@@ -9,13 +9,14 @@ from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe, get_worker_i
 from torch.utils.data.datapipes.iter import ShardingFilter
 from torch.utils.data.graph_settings import apply_random_seed
 
+from corpuspipes._arguments import at_least
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.dealing import evened
 from corpuspipes._index.graph import inputs_first
 from corpuspipes.datapipes._flows import Flow, Reseeded, Share, Shuffled, Sought
-from corpuspipes.datapipes._steering import graphs, insides, ranks, stack
+from corpuspipes.datapipes._steering import graphs, insides, ranks, refusals, runs, stack, trainers
 from corpuspipes.datapipes._steering.control import EpochShuffler, Upstream, Wishes
-from corpuspipes.datapipes._steering.foreign import made_exact
+from corpuspipes.datapipes._steering.foreign import flow_of, made_exact
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -39,8 +40,9 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
         self._flow = flow
         # What the user set carries over to later pipes. What a loader set does not.
         self._seed: int | None = next((pipe._seed for pipe in earlier if pipe._seed is not None), None)
+        self._epoch: int | None = next((pipe._epoch for pipe in earlier if pipe._epoch is not None), None)
         self._origins: _Origins | None = _Origins(*(pipe._origins or pipe for pipe in earlier)) if earlier else None
-        self._node: Any = None if earlier else ShardingFilter(EpochShuffler(Upstream(stages), None, _prepare))
+        self._node: Any = None if earlier else ShardingFilter(EpochShuffler(Upstream(stages), Wishes(), _prepare))
 
     def _as_stage(self) -> Self:
         """A copy without controls, so that a loader of a later pipe finds one set and leaves this pipe as it is."""
@@ -53,7 +55,7 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
     def _controls(self) -> tuple[ShardingFilter, EpochShuffler]:
         if not isinstance(self._node, ShardingFilter):  # Made late, because most pipes are only a step to another.
             upstream = Upstream(self._origins.stages()) if self._origins else self._node
-            self._node = ShardingFilter(EpochShuffler(upstream, self._seed, _prepare))
+            self._node = ShardingFilter(EpochShuffler(upstream, Wishes(seed=self._seed, epoch=self._epoch), _prepare))
         node: Any = self._node
         return node, node.source_datapipe
 
@@ -70,6 +72,15 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
     def _iterate(self) -> Iterator[T_co]:
         # The settings are read now, because another loader may change them. The work waits for the first record.
         (wishes, applied), worker = self._settings(), get_worker_info()
+        if (hiding := trainers.shard_over(self)) is not None:
+            refusals.check_hidden_stages(hiding.dataset._datapipe)
+            wishes = self._controls()[1].wishes_under(hiding)
+            refusals.check_trainer_resume()
+        is_random = bool(wishes.shuffle) or runs.is_random(self._flow)
+        if wishes.runs is not None:
+            share = Share.of(wishes.next_seed(True) if is_random else 0, wishes.shuffle, *wishes.runs[1:])
+            return runs.read_runs(self._flow, share, wishes.runs.length)
+        refusals.check_nodes(self, sharded=bool(applied), order_varies=is_random and wishes.epoch is None)
         if not applied and worker and worker.num_workers > 1:
             warnings.warn(
                 "Each worker is reading every record, because the loader cannot see this pipe. Hand the loader "
@@ -77,7 +88,6 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
                 stacklevel=3,
             )
         shards, shard = applied if applied and not _fills_a_map() else (1, 0)
-        is_random = wishes.shuffle or any(flow.is_random() for flow in self._flow.every_flow())
         return self._flow.read(
             Share.of(wishes.next_seed(shards > 1) if is_random else 0, wishes.shuffle, shards, shard)
         )
@@ -87,6 +97,8 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
         if asker is None:
             return sum(self._flow.counts([Share.of(0, None, *self._settings()[1] or (1, 0))]))
         shards, loader = world_size * asker.workers, stack.calling_loader()
+        if loader is not None and (in_runs := runs.runs_for(loader, self._controls()[1].shuffle_of(loader))):
+            return sum(self._flow.counts([Share.of(0, None, in_runs.ranks, in_runs.rank)]))
         if shards > 1 and loader is not None and not graphs.shards_exactly(loader.dataset):
             # The loader turns this into a TypeError. A foreign stage would catch that one, and guess.
             raise CorpusError("The number of batches is not known after these stages. Use their functional forms.")
@@ -117,6 +129,24 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
         if isinstance(self._node, ShardingFilter) and self._controls()[1].has_served_dataloader():
             self._node = insides.without_dataloaders_shard(self._node)
 
+    @insides.form
+    def set_epoch(self, epoch: int) -> None:
+        """Give every pass from now on this epoch's order, which is the same in every process and in every run.
+
+        The order follows from the epoch and from `set_seed`'s seed, or else 0. It holds under a DataLoader too.
+
+        Args:
+            epoch: Its number, from 0.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> pipe = cp.datapipes.IterToMapConverter(range(50)).to_iter_datapipe().shuffle()
+            >>> pipe.set_epoch(3)
+            >>> list(pipe) == list(pipe)
+            True
+        """
+        self._epoch = self._controls()[1].own.epoch = at_least(0, "epoch", epoch)
+
     # Scripts call the next three on torchtext's pipes. They are properties because loaders take any node that has
     # such a method for a control of its own.
 
@@ -127,7 +157,7 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
         def set_shuffle(shuffle: bool = True) -> Any:
             self._switch_shuffle(bool(shuffle))
             shuffler = self._controls()[1]
-            shuffler.own.shuffle = shuffler.latest.shuffle = None
+            shuffler.own.shuffle = shuffler.latest.shuffle = shuffler.visits.shuffles = None
             return self
 
         return set_shuffle
@@ -170,12 +200,28 @@ def _prepare(loader: DataLoader[Any], iterator: Any, seed: int) -> None:
     vars(iterator)["_corpuspipes_prepared"] = True
     wrapper, several_ranks = insides.innermost_wrapper(loader), insides.world()[0] > 1
     divides = several_ranks or loader.num_workers > 1 or insides.remembered_shuffle(loader, None)
-    if graphs.shards_twice(wrapper) or (divides and not graphs.shards_exactly(wrapper)):
+    prepared = trainers.accelerates(loader)
+    if prepared is not None and several_ranks and not isinstance(wrapper._datapipe, graphs.Ours):
+        wrapper._datapipe = Steered(flow_of(wrapper._datapipe))  # Only a pipe of ours can be read in runs.
+        apply_random_seed(wrapper, torch.Generator().manual_seed(seed))
+    elif graphs.shards_twice(wrapper) or (divides and not graphs.shards_exactly(wrapper)):
         wrapper._datapipe = made_exact(wrapper._datapipe, Steered)
         apply_random_seed(wrapper, torch.Generator().manual_seed(seed))
     flows = flows_in(wrapper)
+    _check_trainers(loader, wrapper, prepared)
     if several_ranks:
         ranks.agree(seed, [flow.outline() for flow in flows])
     if loader.num_workers > 1:
         for flow in flows:
             flow.pin()
+
+
+def _check_trainers(loader: DataLoader[Any], wrapper: Any, prepared: Any) -> None:
+    refusals.check_lightning_resume(loader)
+    if isinstance(pipe := wrapper._datapipe, Steered):
+        wishes = pipe._controls()[1].latest
+        refusals.check_lightning_steps(loader, pipe._flow, wishes.runs is not None)
+        if prepared is not None and pipe._epoch is None and (wishes.shuffle or runs.is_random(pipe._flow)):
+            refusals.check_new_epoch(wrapper, prepared)
+    if prepared is not None:
+        refusals.check_trainer_resume()

@@ -1,0 +1,58 @@
+"""Keeps a map's order right when a trainer resumes. Of all a loader's doings, a map sees only two.
+
+A sampler asks for its length, and the loader walks its graph as it starts.
+"""
+
+from collections import deque
+from typing import Any
+
+import torch
+from torch.utils.data import DistributedSampler, RandomSampler
+
+from corpuspipes._hashing import derive_seed
+from corpuspipes.datapipes._steering import refusals, trainers
+
+_SEEN = "_corpuspipes_seen"
+
+
+def on_start() -> None:
+    if (loader := trainers.starting_loader()) is None:
+        return
+    refusals.check_lightning_resume(loader)
+    sampler: Any = loader.batch_sampler
+    skips = False
+    while sampler is not None and not isinstance(sampler, RandomSampler):
+        skips = skips or bool(getattr(sampler, "skip_batches", 0))
+        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
+    # torch seeds itself with 64 random bits. The generator that Accelerate adds repeats only if the script is seeded.
+    if skips and type(sampler) is RandomSampler and (sampler.generator is None or torch.initial_seed() >= 2**32):
+        refusals.refuse_random_sampler("Accelerate")
+
+
+def on_length() -> None:
+    sampler, method = trainers.asking_sampler()
+    if type(sampler) is DistributedSampler and method == "__init__":
+        # Lightning tells the sampler that it makes the epoch only after the workers have been given their first keys.
+        if (loop := trainers.fit_loop()) is not None:
+            sampler.set_epoch(trainers.epoch_of(loop))
+    elif type(sampler) is RandomSampler and method == "__iter__":
+        _start(sampler)
+
+
+def _start(sampler: Any) -> None:
+    node, resuming = trainers.resetting_node()
+    if resuming and sampler.generator is None and vars(node).get("sampler") is sampler:
+        refusals.refuse_random_sampler("torchdata.nodes")
+    loop, prepared = trainers.fit_loop(), trainers.accelerates(None)
+    if loop is not None and sampler in [getattr(loader, "sampler", None) for loader in trainers.loaders_of(loop)]:
+        # Lightning does not store the global generator, so a resumed run would go back to the first epoch's order.
+        if sampler.generator is None or _SEEN in vars(sampler):
+            seed = derive_seed(torch.initial_seed(), trainers.epoch_of(loop))
+            sampler.generator, vars(sampler)[_SEEN] = torch.Generator().manual_seed(seed), True
+    elif prepared is not None and sampler.generator is not None and _SEEN not in vars(sampler):
+        # Nor does Accelerate store the generator that it adds. Take that past the epochs before this one.
+        vars(sampler)[_SEEN] = True
+        if sampler.generator is vars(prepared).get("synchronized_generator") and prepared.generator is None:
+            twin = RandomSampler(range(len(sampler.data_source)), sampler.replacement, len(sampler), sampler.generator)
+            for _ in range(prepared.iteration):
+                deque(twin, maxlen=0)
