@@ -6,13 +6,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import report, saving, scale, vectors
+from benchmarks import report, saving, scale, tokens, vectors
 from benchmarks.cases import CASES, Cases
 
 # Cases with a file of their own: rows(folder, fraction).
 MODULES = {
     "tokenising": saving.tokenising,
     "saved": saving.in_order,
+    **tokens.CASES,
     "vectors": vectors.rows,
 }
 NAMES = (*CASES, *MODULES)

@@ -16,6 +16,7 @@ from corpuspipes._index.lanes import Layout
 from corpuspipes._loaders import state
 from corpuspipes._loaders.accelerate import Accelerated
 from corpuspipes._loaders.lightning import EpochSampler
+from corpuspipes._loaders.locating import Begun, origins_in_step
 from corpuspipes._loaders.order import Order
 from corpuspipes._loaders.ranks import Ranks
 from corpuspipes._loaders.workers import Batches, Task, Workers
@@ -93,6 +94,7 @@ class ResumableLoader(Accelerated, Generic[T]):
         self._cursor = state.Cursor()
         self._pass: object = None
         self._agreed = False
+        self._begun: dict[int, Begun] = {}  # By epoch, the latest last.
 
     @property
     def epoch(self) -> int:
@@ -153,6 +155,9 @@ class ResumableLoader(Accelerated, Generic[T]):
         if lanes:  # A state has one number of workers, which must hold for every rank.
             self._ranks.agree((repr(self._dataset), "lanes"), self._workers.count)
 
+        self._begun.pop(epoch, None)
+        self._begun[epoch] = Begun(start, lanes)
+
         def tasks() -> Iterator[Task]:
             for step in dealer.steps(start, length):
                 task = Task(epoch, step, dealer.ranks, dealer.rank, lanes, stride)
@@ -185,6 +190,30 @@ class ResumableLoader(Accelerated, Generic[T]):
             raise RuntimeError(
                 "This iterator was replaced by a newer one, or by load_state_dict or set_epoch. Iterate anew."
             )
+
+    def locate(self, step: int, epoch: int | None = None) -> list[list[tuple[str, int]]]:
+        """For each record of one of this rank's batches, the (file, record number) of all that went into it.
+
+        It reads no record, and leaves the loader where it stands.
+
+        Args:
+            step: The batch's number within its epoch, from 0. After a resume it counts on from the steps before.
+            epoch: By default the one that is being read, or that has just ended.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> loader = cp.ResumableLoader(cp.files(cp.__file__).read_lines(), 2)
+            >>> loader.locate(3) == [[(cp.__file__, 6)], [(cp.__file__, 7)]]
+            True
+        """
+        cursor, dealer, runs = self._cursor, self._dealer(), self._in_runs()
+        if epoch is None:
+            epoch = cursor.epoch - (cursor.position == 0 and [*self._begun][-1:] == [cursor.epoch - 1])
+        begun = self._begun.get(at_least(0, "epoch", epoch))
+        if begun is None and epoch == cursor.epoch:
+            begun = Begun(cursor.position, self._lanes())
+        begun = begun or Begun(0, (Layout(0, dealer.ranks, self._workers.count, self._size, runs),))
+        return origins_in_step(self._order, dealer, epoch, begun, operator.index(step), runs)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do."""
