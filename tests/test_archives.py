@@ -94,6 +94,13 @@ def test_a_truncated_archive_is_an_error(file, name):
         list(file(data[: len(data) // 2], name).unpack("a.txt"))
 
 
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz"])
+def test_a_git_lfs_pointer_in_place_of_an_archive(file, name):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 5\n"
+    with pytest.raises(cp.ParseError, match=f"{name} is a Git LFS pointer"):
+        list(file(pointer, name).unpack("*.txt"))
+
+
 def test_a_tars_checksum_counts_though_the_member_came_before_it(file):
     data = tar_of({"a.txt": TEXT})
     with pytest.raises(cp.ArchiveError, match="damaged"):

@@ -237,6 +237,17 @@ def test_a_users_files_are_never_touched(shards, index, how):
     assert {path: path.read_bytes() for path in planted} == planted
 
 
+@pytest.mark.filterwarnings("ignore:.*left out")
+def test_prune_knows_all_that_readers_store(file, server, tmp_path, index):
+    server.files["a.txt"] = b"1\n"
+    file("1\n{\n", "a.jsonl")
+    file(tar_of({"a.json": "1", "b.lock": "2", "c.part": "3"}), "a.tgz")
+    assert len(cp.files([tmp_path / "a.jsonl", server.url("a.txt")], index_dir=index).read_jsonl(on_error="skip")) == 2
+    assert len(cp.files(tmp_path / "a.tgz", index_dir=index).unpack("*").read_lines(encoding="latin-1")) == 3
+    run("prune", "--index-dir", index)
+    assert files_in(index) == []
+
+
 def test_cache_shows_what_prune_frees(shards, index, capsys):
     def shown():
         capsys.readouterr()

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, BinaryIO, NamedTuple
 
 from corpuspipes._errors import ArchiveError, CorpusError
+from corpuspipes._storage import signatures
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS, TAR_SUFFIXES
 from corpuspipes._storage.files import Damaged
 
@@ -89,6 +90,8 @@ def reporting_damage(archive: Path) -> Iterator[None]:
         # A decompressor's OSError has no errno. One that has is the system's, such as a full disk.
         if isinstance(error, CorpusError) or getattr(error, "errno", None):
             raise
+        with open(archive, "rb") as file:
+            signatures.refuse_pointer(file.read(signatures.HEAD_BYTES), archive)
         raise Damaged(
             f"{archive} is damaged or is not what its name says ({error}). "
             "Run again if it was downloaded and has no hash. Otherwise replace it, or unpack it with another tool."

@@ -21,6 +21,8 @@ from corpuspipes._storage.writers import is_abandoned, writer_of
 
 OWN_FOLDER = "corpuspipes"
 _KEYED = re.compile(r"[0-9a-f]{16}-")
+# An index names its kind in its suffix and in its first bytes, as "corpuspipes checkpoints". These two start otherwise.
+_STARTS = {".known": b'{"version":1,"mark":', ".skipped": b'{"version":1,"seal":'}
 _REMAKES_BEFORE_NOTICE = 10
 
 
@@ -105,12 +107,10 @@ def _without_receipt(path: Path, names: set[str]) -> Held | None:
     else:
         with open(path, "rb") as file:
             start = file.read(64)
-        if path.suffix == ".known" and start.startswith(b'{"version":1,"mark":'):
-            kind = Kind.NOTE
-        elif path.suffix and start.removeprefix(b'{"').startswith(b"corpuspipes " + os.fsencode(path.suffix[1:])):
-            kind, lock = Kind.INDEX, path
-        else:
+        named = b"corpuspipes " + os.fsencode(path.suffix[1:])
+        if not path.suffix or not start.startswith(_STARTS.get(path.suffix, (named, b'{"' + named))):
             return None
+        kind, lock = (Kind.NOTE, None) if path.suffix == ".known" else (Kind.INDEX, path)
     return Held(kind, status.st_mtime, status.st_size, path, lock)
 
 

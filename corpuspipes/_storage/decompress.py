@@ -66,7 +66,7 @@ class Decompress:
             raise Damaged(
                 f"{source.label()} is damaged or is not what its name says ({error}). "
                 "Any records already given from it may be wrong. "
-                f"{self._advice(head)}Run again if it was downloaded, and otherwise replace it."
+                f"{self._advice(head)}Run again if it was downloaded with no hash, and otherwise replace it."
             ) from error
 
     def _advice(self, head: bytes) -> str:
