@@ -14,7 +14,7 @@ from typing import IO, Any, BinaryIO, NamedTuple
 from corpuspipes._errors import ArchiveError, CorpusError
 from corpuspipes._storage import signatures
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS, TAR_SUFFIXES
-from corpuspipes._storage.files import Damaged
+from corpuspipes._storage.files import Damaged, UserFile
 
 MAX_EXPANSION = 200
 _ALWAYS_ALLOWED_BYTES = 256 << 20
@@ -91,7 +91,7 @@ def reporting_damage(archive: Path) -> Iterator[None]:
         if isinstance(error, CorpusError) or getattr(error, "errno", None):
             raise
         with open(archive, "rb") as file:
-            signatures.refuse_pointer(file.read(signatures.HEAD_BYTES), archive)
+            signatures.refuse_pointer(file.read(signatures.HEAD_BYTES), UserFile(archive.name, archive.parent, archive))
         raise Damaged(
             f"{archive} is damaged or is not what its name says ({error}). "
             "Run again if it was downloaded and has no hash. Otherwise replace it, or unpack it with another tool."
