@@ -81,6 +81,9 @@ class Conll(RunFormat[list[list[str]]]):
         if not rows:
             raise Fault(0, f"this sentence has no words. {SKIP_ADVICE}")
         width = len(rows[0]) if rows[0][0] == _DOCUMENT_MARK else self.width or len(rows[0])
+        if self.varies and len(rows) == 1 and not _is_counted(rows) and rows[0][0] != _DOCUMENT_MARK:
+            problem = f"{len(rows[0])} columns, and no word number as other tokens have. Set skip_lines= for a title."
+            raise _fault(data, numbers[0], f"{problem} {SKIP_ADVICE}")
         if set(map(len, rows)) != {width} and _first_misfit(rows, width) is not None:
             width = own if self._may_have(own := _usual_width(rows), rows) else width
             if (i := _first_misfit(rows, width)) is not None:

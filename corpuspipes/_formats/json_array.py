@@ -74,7 +74,7 @@ class JsonArray(JsonFormat):
         if not whole or (item.endswith(b"]") and _unescaped(item).count(b'"') % 2):
             return None
         try:
-            msgspec.json.decode(item, type=msgspec.Raw)
+            msgspec.json.decode(item.rstrip(b"+-.eE"), type=msgspec.Raw)  # It calls a number cut there invalid.
         except REFUSED as error:
             if "truncated" not in str(error):
                 return None

@@ -1,6 +1,7 @@
 """Names what a file is by its first bytes, so that an error can give the right advice. Nothing is read by them."""
 
 import re
+from pathlib import Path
 
 from corpuspipes._errors import ParseError
 from corpuspipes._storage.files import File
@@ -28,10 +29,11 @@ def compression_of(head: bytes) -> str | None:
     return next((name for name, signature in _COMPRESSED.items() if signature.match(head)), None)
 
 
-def refuse_pointer(head: bytes, file: File) -> None:
+def refuse_pointer(head: bytes, file: File | Path) -> None:
     if _POINTER.match(head):
+        label = file if isinstance(file, Path) else file.label()
         raise ParseError(
-            f"{file.label()} is a Git LFS pointer, and not the data. Run `git lfs pull` in its repository, "
+            f"{label} is a Git LFS pointer, and not the data. Run `git lfs pull` in its repository, "
             "or download the file that it stands for."
         )
 
