@@ -93,7 +93,11 @@ class Cases:
             OURS: Reader(lambda: cp.files(path).read_jsonl(), lambda record: [repr(record)]),
             "a `json.loads` loop": Reader(lambda: peers.bare_jsonl(path), lambda record: [repr(record)], 2.5),
         }
-        return race("JSONL in order", readers)
+        field = {
+            OURS: Reader(lambda: cp.files(path).read_jsonl(columns="text")),
+            "a `json.loads` loop": Reader(lambda: (record["text"] for record in peers.bare_jsonl(path)), target=7),
+        }
+        return [*race("JSONL in order", readers), *race("One field of JSONL in order", field)]
 
     def shuffle(self):
         readers = {

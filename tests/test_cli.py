@@ -1,5 +1,7 @@
+import gzip
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -67,6 +69,39 @@ def test_index_builds_what_python_then_uses(run, file, tmp_path):
     assert sorted((tmp_path / "idx").rglob("*")) == built
     assert run("head a.csv --header --delimiter ';'") == '{"x": "1", "y": "caf\xe9"}\n'
     assert run("head a.csv --format lines --offset 1") == '"1;caf\xe9"\n'
+
+
+@pytest.mark.filterwarnings("ignore:.*do not parse")
+@pytest.mark.parametrize(
+    ("name", "text", "flags", "records"),
+    [
+        ("a.json", '[{"a": 1, "7": 2}]', "--columns 7", [2]),
+        ("a.json", '{"a": 1}\n', "", ['{"a": 1}']),
+        ("a.jsonl", '{"a": 1, "b": 2, "c": 3}\n{\n', "--columns b,a --on-error skip --max-bad 1", [{"b": 2, "a": 1}]),
+        ("a.jsonl", "1\n{\n", "--on-error skip --max-bad 0.5", [1]),
+        ("a.txt", "a\nb\n\nc", "--format paragraphs", ["a\nb", "c"]),
+        ("a.txt", b"a\n\xff", "--format text --errors replace", ["a\n\ufffd"]),
+        ("a", gzip.compress(b"a\n"), "--compression gzip", ["a"]),
+        ("a.csv", '1, "a\\"b"\n', "--escapechar '\\' --skipinitialspace --columns 1", ['a"b']),
+        ("a.conll", "-DOCSTART- O\na O\n", "--words-only", [[["a"], ["O"]]]),
+    ],
+)
+def test_the_readers_options_as_flags(run, file, name, text, flags, records):
+    file(text, name)
+    assert list(map(json.loads, run(f"head {name} {flags}").splitlines())) == records
+    assert run(f"index {name} {flags}") == f"{len(records)}\n"
+
+
+def test_verify_lists_the_bad_places_of_every_file(run, file, capsys, tmp_path):
+    file(b"1\n" + b"{\n" * 150 + b'2\n"\xff"\n', "a.jsonl"), file("1\n", "b.json"), file("[1, 2]", "c.json")
+    file(gzip.compress(b'1,a\n2,"b\n3,c\n'), "d.csv.gz"), file(gzip.compress(b"a"), "e.txt")
+    assert run("verify b.json c.json") == f"{tmp_path}/b.json\tok\t1\n{tmp_path}/c.json\tok\t2\n"
+    assert main(["verify", "a.jsonl", "e.txt", "d.csv.gz", "c.json"]) == 1
+    out, err = capsys.readouterr()
+    places = re.findall(r"/([\w.]+), line (\d+): ", out)
+    assert places == [*(("a.jsonl", f"{line}") for line in (*range(2, 152), 153)), ("d.csv.gz", "2")]
+    assert all(part in out for part in ("a.jsonl\t151 bad\t2\n", '--compression="gzip"', "c.json\tok\t2\n"))
+    assert "3 of 4 files" in err
 
 
 @pytest.mark.parametrize(

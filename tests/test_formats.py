@@ -1,7 +1,9 @@
 """Files as people save them."""
 
 import csv
+import doctest
 import gzip
+import importlib
 import json
 import math
 import re
@@ -9,7 +11,7 @@ import re
 import pytest
 
 import corpuspipes as cp
-from tests.helpers import assert_records
+from tests.helpers import added_memory, assert_records
 
 ROWS = [[str(i), f'say "{i}", caf\xe9', "NA"] for i in range(200)]
 CSV = "".join(f'{i},"say ""{i}"", caf\xe9",NA\n' for i in range(200))
@@ -231,3 +233,158 @@ def test_conll_keeps_every_token(file, text, expected):
 def test_conll_columns_never_slip(file, text, line):
     with pytest.raises(cp.ParseError, match=f"line {line}: 1 columns.*skip_lines="):
         list(file(text).read_conll())
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("top", ["", "sep={}\r\n", '\ufeff"sep={}"\n'])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_header_or_a_first_line_tells_the_delimiter(file, delimiter, top, quote):
+    other = ";" if delimiter == "," else ","
+    rows = [["id", "Text"], *([str(i), f"good{other} very good"] for i in range(70))]
+    text = top.format(delimiter) + "".join(delimiter.join(quote + x + quote for x in row) + "\n" for row in rows)
+    for name in ("a.csv", "a.tsv"):
+        assert_records(file(text, name).read_csv(header=True, columns=["text"]), [{"text": row[1]} for row in rows[1:]])
+    if top:
+        assert_records(file(text).read_csv(), rows)
+        assert_records(file(text).read_csv(skip_lines=1, delimiter=delimiter), rows)
+
+
+def test_what_the_default_delimiter_reads_stays(file):
+    assert_records(file("a,b;c;d\n1,2;3;4\n").read_csv(header=True), [{"a": "1", "b;c;d": "2;3;4"}])
+    assert_records(file("text\na;b\n").read_csv(header=True), [{"text": "a;b"}])
+
+
+def test_an_exact_name_wins_over_another_letter_case(file):
+    assert_records(file("Text,text\n1,2\n").read_csv(header=True, columns="text"), ["2"])
+    assert_records(file('{"Text": 1, "text": 2}\n{"TEXT": 3}\n').read_jsonl(columns="text"), [2, 3])
+
+
+def test_lines_that_end_in_cr(file, torch_home):
+    assert list(iter(file("a\rb\r").read_lines())) == ["a", "b"]
+    assert not list(torch_home.rglob("*data.txt"))  # Reading in order makes no copy.
+    assert_records(file("ab\r" * 50).read_lines(max_record_bytes=20), ["ab"] * 50)
+    assert_records(file(gzip.compress(b"a\r\xff\r"), "a.gz").read_lines(errors="replace"), ["a", "\ufffd"])
+    assert_records(file("a\rb\r".encode("utf-16")).read_lines(encoding="utf-16"), ["a", "b"])
+    assert_records(file('a,b\r1,"x\ny"\r2,z\r').read_csv(header=True, columns="b"), ["x\ny", "z"])
+    assert_records(file("a\rb\n").read_lines(), ["a\rb"])
+
+
+def test_a_cr_that_is_text_is_never_cut_off(file):
+    files = file("1,one\rtwo\r\n" * 70)
+    assert_records(files.read_csv(newline="\n"), [["1", "one\rtwo"]] * 70)
+    assert_records(files.read_csv(newline="\n", strict=False), [["1", "one"], ["two"]] * 70)
+    files = file("0,a\n" * 2000 + "1,one\rtwo\n")
+    assert len(files.read_csv(newline="\n")) == 2001
+    with pytest.raises(cp.ParseError, match="line 2001: a CR"):  # The two share their checkpoints.
+        files.read_csv().to_map_dataset()[2000]
+
+
+@pytest.mark.parametrize("repeats", [1, 70], ids=["row by row", "in blocks"])
+def test_escapes_and_spaces(file, repeats):
+    files = file('"a \\"b\\" \\\\",c\\,d\\\ne\n' * repeats)
+    assert_records(files.read_csv(escapechar="\\"), [['a "b" \\', "c,d\ne"]] * repeats)
+    files = file('1, "a,\n b",        "c"\n' * repeats)
+    assert_records(files.read_csv(skipinitialspace=True), [["1", "a,\n b", "c"]] * repeats)
+
+
+@pytest.mark.parametrize("count", [len, lambda pipe: len(list(iter(pipe)))], ids=["len", "in order"])
+@pytest.mark.parametrize(
+    ("name", "row", "odd", "argument"),
+    [
+        ("a.csv", "1,a\n", '2, "b, c"\n', "skipinitialspace=True"),
+        ("a.tsv", "1\ta\n", '"2\tb\n3"\tc\n', "quoting=False"),
+    ],
+)
+def test_a_likely_misread_warns_once_wherever_it_is(file, name, row, odd, argument, count):
+    with pytest.warns(UserWarning, match=f"{name}, line 30001: .*{argument}") as caught:
+        assert count(file((row * 30_000 + odd) * 2, name).read_csv()) == 60_002
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_sound_files_do_not_warn(file):
+    assert len(file('1,"he said, ""hi"", and left"\n2,5" disk\n3,he said "hi"\n').read_csv()) == 3
+    assert len(file('1\t"two\nlines"\tx\n2\t"a\ttab"\ty\n', "a.tsv").read_csv()) == 2
+    assert len(file("[1, 2]\n", "a.jsonl").read_jsonl()) == 1
+    assert len(file("[1]\n[2]\n", "a.json").read_jsonl()) == 2
+
+
+def test_words_only(file):
+    text = "-DOCSTART- -X- O\n\nWon V O\n2-1 CD O\n3.1 CD O\n\n-DOCSTART- O\n- : O\n"
+    won = [["Won", "2-1", "3.1"], ["V", "CD", "CD"], ["O"] * 3]
+    assert_records(file(text).read_conll(words_only=True), [won, [["-"], [":"], ["O"]]])
+    text = "# sent_id\t1\n# a\tb\tc\n1-2\tdu\t_\n1\tde\tADP\n2\tle\tDET\n2.1\test\tAUX\n\n" * 2
+    assert_records(file(text, "a.conllu").read_conll(words_only=True), [[["1", "2"], ["de", "le"], ["ADP", "DET"]]] * 2)
+    assert [sentence[0] for sentence in file(text, "a.conllu").read_conll()] == [["1-2", "1", "2", "2.1"]] * 2
+
+
+def sentence_of(year, tokens, width):
+    return [[*([f"{i + 1}"] if year == 2009 else ["doc", "0", f"{i}"]), *"w" * width][:width] for i in range(tokens)]
+
+
+@pytest.mark.parametrize(("year", "gap", "least"), [(2009, "\t", 14), (2012, "   ", 12), (2012, " ", 5)])
+def test_conll_whose_width_differs_between_sentences(file, year, gap, least):
+    sentences = [sentence_of(year, tokens, least + more) for tokens, more in [(3, 1), (2, 0), (1, 0), (4, 1), (2, 5)]]
+
+    def read(top=""):
+        body = "".join("".join(gap.join(row) + "\n" for row in rows) + "\n" for rows in sentences)
+        return file(f"{top}#begin document (x); part 000\n{body}#end document\n").read_conll()
+
+    assert_records(read(), [list(map(list, zip(*rows, strict=True))) for rows in sentences])
+    for title in ("Corpus", gap.join(["word"] * 13), "1\tIntroduction".replace("\t", gap), "Two\nlines"):
+        with pytest.raises(cp.ParseError, match="line 1: "):
+            list(read(f"{title}\n\n"))
+    sentences[3][2].pop()
+    with pytest.raises(cp.ParseError, match=f"line 13: {least} columns"):
+        list(read())
+
+
+def test_conllu_never_differs_in_width(file):
+    rows = [*sentence_of(2009, 5, 10), [], *sentence_of(2009, 2, 6)]
+    with pytest.raises(cp.ParseError, match="line 7: 6 columns"):
+        list(file("\n".join(map("\t".join, rows))).read_conll())
+
+
+def test_read_text(file, tmp_path):
+    file("\ufeffa\r\n\r\nb\rc\n", "1.txt"), file("", "2.txt"), file("d\re\r", "3.txt")
+    file(gzip.compress(b"f" * 200_000), "4.txt.gz")
+    files = cp.files(tmp_path / "*.txt*")
+    assert_records(files.read_text(), ["a\n\nb\rc\n", "", "d\ne\n", "f" * 200_000])
+    assert_records(files.read_text(newline="\n"), ["a\r\n\r\nb\rc\n", "", "d\re\r", "f" * 200_000])
+    assert_records(files.read_text(skip_lines=1), ["\nb\rc\n", "", "e\n", ""])
+
+
+def test_read_text_notices_a_change(file):
+    mapped = file("one").read_text().to_map_dataset()
+    assert mapped[0] == "one"
+    file("other")
+    with pytest.raises(cp.FileChanged):
+        mapped[0]
+
+
+def test_json_columns(file):
+    objects = [{"a": i, "b": {"a": math.nan}, "caf\xe9": None} for i in range(9)]
+    for read in (file(json.dumps(objects), "a").read_json, file("\n".join(map(json.dumps, objects)), "b").read_jsonl):
+        assert_records(read(columns="a"), list(range(9)))
+        assert_records(read(columns=["caf\xe9", "a"]), [{"caf\xe9": None, "a": i} for i in range(9)])
+        with pytest.raises(TypeError, match="columns"):
+            read(columns=0)
+    with pytest.raises(cp.ParseError, match="line 1: "):  # Two faults that leave the count of values right.
+        list(file('{"a": 1}{"a": 2}\n{"a":\n3}\n').read_jsonl(columns="a"))
+
+
+def test_an_array_on_one_line_takes_flat_memory_and_seeks(file):
+    items = [{"id": i, "text": 'a"],' * (30_000 if i % 5000 == 7 else 100)} for i in range(30_000)]
+    pipe = file(json.dumps(items)).read_json(max_record_bytes=1 << 20)
+    assert added_memory(lambda: (len(pipe), sum(1 for _ in pipe.take(5000)))) < 14 << 20
+    mapped = pipe.to_map_dataset()
+    assert [mapped[i] for i in (0, 7, 8, 5007, -1)] == [items[i] for i in (0, 7, 8, 5007, -1)]
+
+
+def test_a_bad_item_is_placed_by_its_byte(file):
+    with pytest.raises(cp.ParseError, match=r"line 3: .*byte 7\b"):
+        list(file("[1,\n2,\n?]").read_json())
+
+
+def test_the_examples_in_the_docstrings():
+    assert doctest.testmod(importlib.import_module("corpuspipes.datapipes._parsers")) == (0, 12)

@@ -26,6 +26,7 @@ class _Masks(threading.local):
 
 
 _LARGEST_KEPT_MASK = 2 << 20
+_SAMPLE = 1 << 14
 _masks = _Masks()
 
 
@@ -34,6 +35,8 @@ def places_of(byte: int, data: bytes) -> Offsets:
     mask = _masks.of_size(len(data) + -len(data) % 8)
     mask[len(data) :] = False
     np.equal(np.frombuffer(data, np.uint8), byte, out=mask[: len(data)])
+    if np.count_nonzero(mask[:_SAMPLE]) > _SAMPLE // 100:  # They are not few.
+        return mask.nonzero()[0]
     words = mask.view(np.uint64)
     (hits,) = (words != 0).nonzero()
     (places,) = words.take(hits).view(bool).nonzero()

@@ -115,7 +115,7 @@ class Format(ABC, Generic[T_co]):
         return None
 
     def decode(self, data: bytes, count: int | None) -> Iterable[T_co] | None:
-        """Decode many records at once, or return None to have them go through `decode_one`."""
+        """Decode many records, or return None to have them go through `decode_one`. The result never raises."""
         return None
 
     @abstractmethod

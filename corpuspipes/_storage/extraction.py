@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, BinaryIO, TypeVar
 
 from corpuspipes._errors import ArchiveError
+from corpuspipes._storage import signatures
 from corpuspipes._storage.archives import Name, Parts, Unreadable, entries, reporting_damage, zip_parts
 from corpuspipes._storage.atomic import beside, publish, temporary
 from corpuspipes._storage.files import Derived, File
@@ -69,6 +70,8 @@ class _Choice:
                 first_names.append("/".join(parts))
             return rank(parts) is not None
 
+        with open(path, "rb") as file:
+            signatures.refuse_pointer(file.read(signatures.HEAD_BYTES), path)
         with reporting_damage(path):
             for name, stream in entries(path, self.within, self.max_expansion, wanted):
                 place = rank(name.parts) or 0

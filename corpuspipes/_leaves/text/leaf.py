@@ -10,7 +10,7 @@ from corpuspipes._bytes import opening
 from corpuspipes._bytes.background import Started
 from corpuspipes._formats.base import Format
 from corpuspipes._index.base import Array, Positions, by_chunk
-from corpuspipes._index.iterators import joined
+from corpuspipes._index.iterators import infallible, joined
 from corpuspipes._leaves.base import Leaf, even_blocks
 from corpuspipes._leaves.text.locator import Locator
 from corpuspipes._leaves.text.opened import EndsLinesInCr, Reading, Text
@@ -114,8 +114,7 @@ class TextFile(Leaf[T]):
             for block in scanner.blocks(start, stop):
                 if block.fault:
                     raise block.fault
-                records = text.format.decode(block.data[: block.end], block.records)
-                yield (text.decode_one(*piece) for piece in scanner.pieces(block)) if records is None else records
+                yield _decoded(text, block.data[: block.end], block.records, scanner.pieces(block))
                 if scanner.file.is_past_half(block.offset + block.end):
                     halfway()
 
@@ -128,7 +127,12 @@ class TextFile(Leaf[T]):
         for first, last in pairwise([0, *cuts.tolist(), len(positions)]):
             offsets = starts[first:last]
             pieces = text.bytes.gather(offsets, ends[first:last])
-            records = text.format.decode(b"".join(pieces), len(pieces))
-            if records is None:
-                records = (text.decode_one(*piece) for piece in zip(offsets.tolist(), pieces, strict=True))
-            yield records
+            yield _decoded(text, b"".join(pieces), len(pieces), zip(map(int, offsets), pieces, strict=True))
+
+
+def _decoded(text: Text[T], data: bytes, count: int | None, pieces: Iterable[tuple[int, bytes]]) -> Iterable[T]:
+    """The records of `data`, all at once if the format can, and otherwise from its `pieces` one by one."""
+    records = text.format.decode(data, count)
+    if records is None:
+        return (text.decode_one(*piece) for piece in pieces)
+    return records if isinstance(records, list) else infallible(iter(records))

@@ -17,7 +17,6 @@ from corpuspipes._bytes.background import Started
 from corpuspipes._hashing import digest
 from corpuspipes._index.base import Array, Positions, by_chunk
 from corpuspipes._index.iterators import joined
-from corpuspipes._index.origins import Origins
 from corpuspipes._leaves.base import Leaf, even_blocks
 from corpuspipes._leaves.text.leaf import TextFile
 from corpuspipes._leaves.text.opened import Text
@@ -60,9 +59,6 @@ class SiftedFile(Leaf[T]):
 
     def block_starts(self) -> Array:
         return even_blocks(len(self), self._whole.open().bytes.size)
-
-    def locate(self, positions: Array) -> Origins:
-        return self._whole.locate(self._among_all(positions))
 
     def __iter__(self) -> Iterator[T]:
         return self.start(lambda: None)

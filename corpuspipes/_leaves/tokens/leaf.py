@@ -14,6 +14,7 @@ from corpuspipes._index.base import Array, Positions
 from corpuspipes._index.tokens import Integers, Tokens
 from corpuspipes._leaves.base import Leaf
 from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of
+from corpuspipes._storage import signatures
 from corpuspipes._storage.files import Derived, File, UserFile
 
 _LONGEST_LIST = 1 << 26  # Tokens. As Python's integers they take over 2 GB.
@@ -97,6 +98,7 @@ class _Opened(Tokens):
     def __init__(self, inputs: tuple[File, ...], offsets: File | None, dtype: str | None) -> None:
         data, *index = (file.fetch() for file in inputs)
         self._bytes, self._file = LocalBytes(data), offsets
+        signatures.refuse_pointer(self._bytes.read(0, signatures.HEAD_BYTES), inputs[0])
         head = self._bytes.read(0, HEAD)
         self._layout = layout_of(inputs[0].label(), head, self._bytes.size, dtype, index[0].path if index else None)
         self._made = offsets and offsets.fetch()
