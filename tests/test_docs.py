@@ -20,6 +20,8 @@ USERS_FILES = {
     "reviews.csv": b"label,text\n1,Good\n",
     "export.csv": b"Report\nlabel;text\n1;Caf\xe9\n",
     "docs.jsonl.gz": gzip.compress(b'{"text": "a"}\n'),
+    "export.json": b'[{"text": "a"}]',
+    "crawl.jsonl": b'{"text": "red kite"}\n{"text": "grey he\n{"text": "barn owl"}\n',
     "train.conll": b"A\tDET\n",
     "train.de": b"eins\n",
     "train.en": b"one\n",
