@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 USERS_FILES = {
     "corpus/a.txt": b"one line\nanother\n" * 100,
     "corpus/b.txt": b"a third\n",
+    "shards/part-0.jsonl.gz": gzip.compress(b'{"text": "A made-up text, long enough to keep."}\n' * 500),
     "reviews.csv": b"label,text\n1,Good\n",
     "export.csv": b"Report\nlabel;text\n1;Caf\xe9\n",
     "docs.jsonl.gz": gzip.compress(b'{"text": "a"}\n'),
