@@ -29,7 +29,7 @@ ROOT = Path(__file__).parent.parent
 
 def rows(folder, fraction):
     """In order, the seekable cache, and remote."""
-    folder = _shards(Path(tempfile.mkdtemp(dir=folder)), int(24_000 * fraction))
+    folder = _shards(Path(tempfile.mkdtemp(dir=folder)), int(12_000 * fraction))
     return [*_in_order(folder), *_seekable(folder), *_remote(folder)]
 
 

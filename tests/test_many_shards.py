@@ -133,6 +133,19 @@ def test_more_files_than_stay_open(corpus, monkeypatch, suffix):
     assert sorted(pipe.shuffle(seed=1), key=lambda row: row["id"]) == ROWS
 
 
+def test_a_file_that_is_no_longer_open_is_still_checked(corpus, monkeypatch, tmp_path, torch_home):
+    monkeypatch.setattr(shards, "_OPEN_LEAVES", 2)
+    mapped = corpus()().to_map_dataset()
+    for _ in range(2):
+        assert [mapped[i] for i in range(0, 240, 7)] == ROWS[::7]
+    for path in torch_home.rglob("*.checkpoints"):
+        path.unlink()
+    assert mapped[1] == ROWS[1]
+    (tmp_path / "03.jsonl").write_bytes(jsonl(ROWS[60:80]).replace(b"a", b"b"))
+    with pytest.raises(cp.FileChanged, match=r"03\.jsonl"):
+        mapped[70]
+
+
 def test_build_index_stores_checkpoints_although_the_counts_are_known(corpus, torch_home):
     pipe = corpus()
     len(pipe())

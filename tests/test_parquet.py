@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import corpuspipes as cp
+from corpuspipes._cli import main
 from corpuspipes._leaves.parquet import groups
 from tests.corpora import PACK, assert_seeks, parquet, rows
 from tests.helpers import Child, assert_records
@@ -25,6 +26,12 @@ def test_columns(file):
         files.read_parquet(columns=[])
     with pytest.raises(TypeError, match="a name or a list of names"):
         files.read_parquet(columns=0)
+
+
+def test_the_command_line(file, tmp_path, capsys):
+    file(parquet(ROWS), "a.parquet")
+    main(["head", str(tmp_path / "a.parquet"), "--columns", "id", "--offset", "120", "-n", "2"])
+    assert capsys.readouterr().out == "120\n121\n"
 
 
 def test_values_keep_their_types(file):

@@ -1,6 +1,7 @@
 """Files behind HTTP, on a loopback server that misbehaves."""
 
 import gzip
+import json
 import os
 import signal
 import threading
@@ -14,7 +15,7 @@ from torch.utils.data import DataLoader
 import corpuspipes as cp
 from corpuspipes._storage import retry
 from tests.corpora import assert_seeks, encode, jsonl, read, rows, stored
-from tests.helpers import Child, files_in, on_ranks
+from tests.helpers import Child, files_in, on_ranks, zip_of
 from tests.range_server import RangeServer, replying, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:A global shuffle over remote files")
@@ -67,6 +68,42 @@ def test_the_next_file_is_asked_for_only_once_half_of_this_one_is_read(web, suff
     while f"01.{suffix}" not in {request["name"] for request in web.requests}:
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_the_other_readers(web, suffix):
+    texts = [row["text"] for row in ROWS[:3000]]
+    cases = [
+        ("read_json", {}, json.dumps(texts), texts),
+        ("read_paragraphs", {}, "\r\n\r\n".join(texts), texts),
+        ("read_lines", {}, "\r".join(texts), texts),
+        ("read_csv", {"header": True, "columns": "text"}, "\ufefftext\n" + "\n".join(texts), texts),
+        ("read_jsonl", {"on_error": "skip", "columns": "text"}, "{\n" + jsonl(ROWS[:3000]).decode(), texts),
+    ]
+    for reader, options, text, expected in cases:
+        web.files[reader + suffix] = (gzip.compress if suffix else bytes)(text.encode())
+        files = cp.files(web.url(reader + suffix), keep="compressed")
+        with warnings.catch_warnings(action="ignore"):
+            assert list(iter(getattr(files, reader)(**options))) == expected
+            assert_seeks(getattr(files, reader)(**options), expected)
+    assert list(cp.files(web.url(f"read_json{suffix}")).read_text()) == [json.dumps(texts)]
+
+
+def test_a_member_of_a_remote_archive_is_unpacked_once(web, torch_home):
+    web.files["a.zip"] = zip_of({"a.txt": "1\n2\n"})
+    inodes = []
+    for _ in range(2):
+        assert list(cp.files(web.url("a.zip")).unpack("a.txt").read_lines()) == ["1", "2"]
+        inodes.append({path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in stored(torch_home)})
+    assert inodes[0] == inodes[1]
+
+
+def test_a_shuffle_by_blocks_asks_for_a_window_at_once_and_does_not_warn(web):
+    pipe = pipe_of(web, shards(web, "jsonl")).build_index()
+    together = threading.Barrier(3, timeout=30)
+    web.usually = lambda handler: (together.wait(), handler.serve())
+    with warnings.catch_warnings(action="error"):
+        assert sorted(row["id"] for row in pipe.shuffle(by="blocks")) == list(range(6000))
 
 
 def test_a_run_of_records_is_one_request(web):
@@ -174,8 +211,10 @@ def test_a_content_coding(web, name):
 def test_a_body_of_no_stated_length_and_an_empty_file(web):
     web.files["empty.jsonl"] = b""
     assert list(pipe_of(web, "empty.jsonl")) == []
-    web.usually = serving(ranges=False, headers={"Content-Length": None})
-    assert_seeks(pipe_of(web), ROWS)
+    web.files["a.gz"] = encode(ROWS, "gz")
+    for name, ranges in (("a.jsonl", False), ("a.gz", True)):
+        web.usually = serving(ranges=ranges, headers={"Content-Length": None})
+        assert_seeks(pipe_of(web, name), ROWS)
 
 
 @pytest.mark.parametrize(

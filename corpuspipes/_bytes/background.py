@@ -45,7 +45,8 @@ class Started(Generic[T]):
 class Ahead:
     """Chunks that a thread takes a few ahead of the caller. It ends when this is dropped."""
 
-    def __init__(self, chunks: Iterable[bytes]) -> None:
+    def __init__(self, chunks: Iterable[bytes], told_size: Callable[[], int | None] = lambda: None) -> None:
+        self._told_size = told_size
         self._queue: queue.Queue[bytes | BaseException] = queue.Queue(_CHUNKS_AHEAD)
         self._dropped, self._size = threading.Event(), list[int]()
         self._last: BaseException | None = None
@@ -53,8 +54,8 @@ class Ahead:
 
     @property
     def size(self) -> int | None:
-        """The bytes in all, once the thread has come to their end."""
-        return self._size[0] if self._size else None
+        """The bytes in all, if that is told or the thread has come to their end."""
+        return self._size[0] if self._size else self._told_size()
 
     def __iter__(self) -> Self:
         return self

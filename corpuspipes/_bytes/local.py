@@ -72,6 +72,10 @@ class LocalBytes(ByteSource):
         self._check(descriptor)
         return pieces
 
+    @property
+    def mtime_ns(self) -> int:
+        return self._file.stamp.mtime_ns
+
     def mapped(self) -> mmap.mmap:
         """The whole file, checked now and not at each access."""
         self._check(self._descriptor)

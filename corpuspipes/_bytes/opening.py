@@ -28,6 +28,8 @@ def in_order(file: File) -> ByteSource:
     if isinstance(file, Filtered) and framed(file).receipt():
         copy = FramedBytes(framed(file))
         return copy.between(0, copy.size)
+    if isinstance(file, RemoteFile):
+        return Streamed(lambda: Ahead(file.chunks(), lambda: file.remote.version().size))
     return Streamed((lambda: Ahead(file.chunks())) if published(file).is_remote else file.chunks)
 
 

@@ -1,6 +1,5 @@
 """A remote file, read by range. Each read is checked against the version that was first seen."""
 
-import json
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -29,7 +28,7 @@ class RemoteBytes(ByteSource):
         self._copy: LocalBytes | None = None
         if file.copy().receipt() or not file.remote.version().ranged:
             copy = self._download()
-            self._size, (self._origin,) = copy.size, json.loads(str(copy.version["origin"]))
+            self._size, self._origin = copy.size, copy.version["origin"]
         else:
             self._size, self._origin = file.stored_size(), file.origin()
 

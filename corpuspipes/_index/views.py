@@ -4,7 +4,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -118,7 +118,8 @@ class Concat(Routed[T]):
 
     def read(self, positions: Positions) -> Iterator[T]:
         if isinstance(positions, range):
-            return joined(self._runs(positions))
+            runs = self._runs(positions)
+            return joined(chain(list(islice(runs, 1)), runs))  # The first is asked for now: a remote one then starts.
         return super().read(positions)
 
     def label(self) -> str:

@@ -33,6 +33,10 @@ class Leaf(Index[T_co]):
         """The first record of each run that is best read at once. It depends on the file's content alone."""
         return np.arange(0, len(self), _BLOCK_RECORDS, dtype=np.int64)
 
+    def shortcut(self) -> Callable[[int], list[T_co]] | None:
+        """A small stand-in for `get` that outlives the leaf. It gives a list of the record, or none if it fails."""
+        return None
+
     def start(self, halfway: Callable[[], object]) -> Iterator[T_co]:
         """Every record. A remote file begins to arrive now, and may call `halfway`, often, once half is taken."""
         return iter(self)

@@ -21,9 +21,9 @@ from corpuspipes._storage.filtered import published
 
 T = TypeVar("T")
 
-_OPEN_LEAVES = 2048
+_OPEN_LEAVES = 512
 _REMOTE_WORKERS = 8
-_FEW = 8
+_WORTH_OPENING = 32  # Records of one file.
 
 
 class Shelf(Generic[T]):
@@ -34,6 +34,7 @@ class Shelf(Generic[T]):
         self.is_remote = any(published(file).is_remote for file in files)
         self.leaf = lru_cache(_OPEN_LEAVES)(partial(_open, reader, files))
         self._rows: list[Row] = []
+        self._shortcuts: dict[int, Callable[[int], list[T]] | None] = {}
         self._checked: WeakSet[Leaf[T]] = WeakSet()
 
     def is_counted(self) -> bool:
@@ -48,6 +49,18 @@ class Shelf(Generic[T]):
             files = (replace(file, one_of=len(self.files)) for file in self.files)
             _jobs.run([partial(_index, self.reader, file) for file in files], "Indexing", workers, executor)
         self._count(workers, every=not executor)
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.files) > _OPEN_LEAVES
+
+    def get(self, number: int, position: int) -> T:
+        if (shortcut := self._shortcuts.get(number)) and (found := shortcut(position)):
+            return found[0]
+        leaf = self.counted_leaf(number)
+        if self.is_crowded:
+            self._shortcuts[number] = leaf.shortcut()
+        return leaf.get(position)
 
     def counted_leaf(self, number: int) -> Leaf[T]:
         """A leaf to seek in, which is known to hold the records that were counted."""
@@ -126,12 +139,12 @@ class Shard(Leaf[T]):
         return self._shelf.leaf(self._number).tokens()
 
     def get(self, position: int) -> T:
-        return self._shelf.counted_leaf(self._number).get(position)
+        return self._shelf.get(self._number, position)
 
     def read(self, positions: Positions) -> Iterator[T]:
         if self._shelf.files[self._number].is_remote:  # Opening it takes a request.
             return joined(Started(self._opening(positions)))
-        if len(positions) < _FEW and not isinstance(positions, range):
+        if self._shelf.is_crowded and len(positions) < _WORTH_OPENING and not isinstance(positions, range):
             return self._later(positions)
         return joined(self._opening(positions))
 

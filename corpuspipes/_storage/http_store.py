@@ -129,8 +129,9 @@ class HttpFile(Remote):
             # Before any byte is given, since not every server heeds If-Match.
             chunk = response.raw.read(_FIRST_CHUNK, decode_content=coded)
             tag, size = _tag(response), None if coded else size
-            if response.status_code == 206 and self.seen:
-                tag, size = tag or self.seen.tag, self.seen.size if size is None else size
+            if self.seen:  # A reply may leave out what an earlier one told.
+                tag = tag or self.seen.tag * (response.status_code == 206)
+                size = self.seen.size if size is None else size
             ranged = bool(tag) and size is not None
             version = self._hold(Version(size, tag or f"crc {crc32(chunk[:_SAMPLE_BYTES])}", ranged))
             if offset == 0:
@@ -165,7 +166,7 @@ class HttpFile(Remote):
         """Follows redirects itself, because requests would show another host every header but Authorization."""
         url, private = self.url, self.options.get("headers") or {}
         for _ in range(_MAX_REDIRECTS):
-            headers = {**(private if _site(url) == _site(self.url) else {}), "Accept-Encoding": "identity"}
+            headers = {**(private if _site(url) in _trusted(self.url) else {}), "Accept-Encoding": "identity"}
             response = _session(os.getpid()).get(
                 url,
                 headers=headers | own_headers,
@@ -214,6 +215,12 @@ class _Transfer:
 def _site(url: str) -> tuple[str, str]:
     parts = urlsplit(url)
     return parts.scheme, parts.netloc.rpartition("@")[2].lower()
+
+
+def _trusted(url: str) -> set[tuple[str, str]]:
+    """Its own site, and the same one behind TLS."""
+    scheme, host = _site(url)
+    return {(scheme, host), ("https", host)}
 
 
 def _tag(response: requests.Response) -> str:

@@ -1,7 +1,8 @@
 """A file that is read where it is published."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from corpuspipes._storage.files import File, OnDisk
@@ -33,7 +34,8 @@ class RemoteFile(File):
         return filtered(self, _Copy())
 
     def fetch(self) -> OnDisk:
-        return self.copy().fetch()
+        copy = self.copy().fetch()
+        return replace(copy, source=json.loads(copy.origin)[0])  # The same origin as with no copy.
 
     def chunks(self) -> Iterator[bytes]:
         return self.remote.chunks()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +38,19 @@ def user_file(path: Path, folder: Path) -> UserFile:
     return UserFile(path.name, folder, path)
 
 
+@lru_cache(64)
+def _names_an_archive(after_tar: bool, ending: str) -> bool:
+    """By the suffixes alone, which thousands of shards share."""
+    return holds_members("a" + ".tar" * after_tar + ending)
+
+
 def decompressed(file: File, max_expansion: int, compression: str | None = None) -> File:
     """`file` without its compression, which its suffix tells unless `compression` names it or is "none"."""
     if compression == "none":
         return file
-    if holds_members(file.name):
-        raise ArchiveError(f"{file.name} is an archive. Name the member to read, with .unpack(member).")
     stem, ending = os.path.splitext(file.name)
+    if _names_an_archive(os.path.splitext(stem)[1].lower() == ".tar", ending):
+        raise ArchiveError(f"{file.name} is an archive. Name the member to read, with .unpack(member).")
     by_name = ending.lower() in COMPRESSIONS
     if not by_name and compression is None:
         return file

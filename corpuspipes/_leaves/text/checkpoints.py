@@ -66,7 +66,7 @@ class Checkpoints:
         self._row = np.dtype([*_group(spacing), ("next", "<i8", ())])
 
     @classmethod
-    def load(cls, path: Path, head: bytes, spacing: int) -> Self | None:
+    def load(cls, path: Path | str, head: bytes, spacing: int) -> Self | None:
         """None if the file is absent, stale, of another version, cut short or damaged at either end."""
         try:
             with open(path, "rb") as file:

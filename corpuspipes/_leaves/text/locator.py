@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from corpuspipes._bytes.handles import pooled
+from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._errors import FileChanged
 from corpuspipes._formats.base import Fault
 from corpuspipes._index.base import Array
 from corpuspipes._leaves.text import checkpoints
 from corpuspipes._leaves.text.checkpoints import Checkpoints
 from corpuspipes._leaves.text.opened import Text
+from corpuspipes._leaves.text.shortcut import Shortcut, shared
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
 from corpuspipes._storage.recognition import Sighting
 from corpuspipes._storage.scratch import scratch
@@ -42,6 +44,13 @@ class Locator:
                 scanned[group] = self._bounds(group)
             starts[i], ends[i] = scanned[group][place : place + 2]
         return starts, ends
+
+    def shortcut(self) -> Shortcut | None:
+        source = self._text.bytes
+        if not isinstance(source, LocalBytes):
+            return None
+        checkpoints = str(self._path), self._header, self._spacing
+        return Shortcut(str(source.path), source.size, source.mtime_ns, shared(self._text.format), *checkpoints)
 
     def _confirmed(self, sighting: Sighting | None) -> Checkpoints:
         """The checkpoints hold the text's checksum, by which a user's file is known again at no further cost."""

@@ -1,0 +1,40 @@
+"""One record of a plain local file, with nothing kept open. It is for shuffles over more files than stay open."""
+
+import os
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from corpuspipes._formats.base import Fault, Format
+from corpuspipes._leaves.text.checkpoints import Checkpoints
+
+
+class Shortcut(NamedTuple):
+    """What opening the leaf found out, in a tenth of the leaf's memory."""
+
+    path: str
+    size: int
+    mtime_ns: int
+    format: Format[Any]
+    checkpoints: str
+    header: bytes
+    spacing: int
+
+    def __call__(self, position: int) -> list[Any]:
+        """The record, or none if anything is amiss. The leaf then mends that, or names it."""
+        try:
+            stored = Checkpoints.load(self.checkpoints, self.header, self.spacing)
+            if not stored or not (span := stored.span(position)):
+                return []
+            with open(self.path, "rb", buffering=0) as file:
+                file.seek(span[0])
+                data, status = file.read(span[1] - span[0]), os.fstat(file.fileno())
+            whole = (status.st_size, status.st_mtime_ns, len(data)) == (self.size, self.mtime_ns, span[1] - span[0])
+            return [self.format.decode_one(data)] if whole else []
+        except (OSError, UnicodeDecodeError, Fault):
+            return []
+
+
+@lru_cache(64)
+def shared(format: Format[Any]) -> Format[Any]:
+    """One object for equal formats, as most files of a corpus have."""
+    return format
