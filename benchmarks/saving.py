@@ -7,7 +7,7 @@ import string
 import sys
 import tempfile
 from collections import deque
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from unittest import mock
 
@@ -50,7 +50,7 @@ def tokenising(folder, fraction):
     with mock.patch.dict(os.environ, HF_HUB_OFFLINE=_OFFLINE):  # The hub's client reads this once, on import.
         tokenizer = Tokenizer.from_str(in_fresh_process(_gpt2))
     wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer)
-    path = _documents(folder / "documents.txt", max(int(12_000 * fraction), 100), tokenizer)
+    path = _documents(folder / "documents.txt", max(int(8000 * fraction), 100), tokenizer)
     latest = {}
 
     def fresh(name):
@@ -72,17 +72,29 @@ def tokenising(folder, fraction):
             lambda batch: wrapped(batch["text"], return_attention_mask=False), batched=True, remove_columns=["text"]
         )
 
+    def grouped(batch):
+        joined = {name: list(chain.from_iterable(lists)) for name, lists in batch.items()}
+        starts = range(0, len(joined["input_ids"]) - 1023, 1024)
+        return {name: [values[start : start + 1024] for start in starts] for name, values in joined.items()}
+
+    def their_rows():
+        """The usual recipe, with masks, which stores rows ahead of time. `pack` needs no such step."""
+        texts = dataset.from_text(str(path), cache_dir=fresh("rows"))
+        tokens = texts.map(lambda batch: wrapped(batch["text"]), batched=True, remove_columns=["text"])
+        return tokens.map(grouped, batched=True)
+
     saved, table = ours(2), theirs()
     for document, row, expected in zip(saved, table, bare(), strict=True):
         if not document == row["input_ids"] == expected:
             raise AssertionError("Tokenise and save: the tokens differ")
-    runs = {1: lambda: ours(1), 2: lambda: ours(2), "bare": lambda: deque(bare(), 0), HF: theirs}
+    runs = {1: lambda: ours(1), 2: lambda: ours(2), "bare": lambda: deque(bare(), 0), HF: theirs, "rows": their_rows}
     count = saved.num_tokens
     times = {name: seconds / count * 1e9 for name, seconds in medians(runs).items()}
     disk, mapped = _size(latest[OURS]) / count, os.path.getsize(table.cache_files[0]["filename"]) / count
     return [
         Row("Tokenise and save, a token", times[1], "the bare tokenizer", times["bare"], "ns", 0.75),
         Row("Tokenise and save, a token", times[1], f"{HF}'s `map`", times[HF], "ns", 1.5),
+        Row("Tokenise and save, a token", times[1], "that, and a `map` into rows", times["rows"], "ns"),
         Row("The same with 2 workers", times[2], "1 worker", times[1], "ns", 1.7),
         Row("Disk, a token", disk, "the bound", 2.1, "B", 1),
         Row("Disk, a token", disk, f"{HF}'s mapped table", mapped, "B"),

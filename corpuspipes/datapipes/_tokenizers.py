@@ -108,7 +108,7 @@ class _Tokenizers(_Adapter):
         return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=self._specials)]
 
     def recipe(self) -> object:
-        return ["tokenizers", _hash([msgspec.json.decode(self._json), self._specials, self._split_specials])]
+        return ["tokenizers", _hash([self._json, self._specials, self._split_specials])]
 
 
 @lru_cache(8)  # Each job of an executor brings its own pickled copy.

@@ -32,7 +32,7 @@ def _array_in(stored: Any) -> Any:
 
 
 def _items(values: Any) -> list[object]:
-    return [_plain(value) for value in values]
+    return list(values) if set(map(type, values)) == {int} else [_plain(value) for value in values]
 
 
 def _members(values: Any) -> list[object]:
