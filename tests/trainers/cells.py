@@ -39,7 +39,8 @@ class Cell:
     def data(self, folder):
         """The numbers below `count`. A stream has to drop others from between them."""
         lines = [f"{i}\n" + "-1\n" * (i % 3 == 0 and self.row == "stream") for i in range(self.count)]
-        (folder / "data.txt").write_text("".join(lines))
+        if not (folder / "data.txt").exists():
+            (folder / "data.txt").write_text("".join(lines))
         pipe = cp.files(folder / "data.txt").read_lines().map(record)
         return pipe.filter(wanted) if self.row == "stream" else pipe.to_map_dataset() if self.row == "map" else pipe
 

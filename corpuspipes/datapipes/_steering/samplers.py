@@ -19,6 +19,7 @@ def on_start() -> None:
     if (loader := trainers.starting_loader()) is None:
         return
     refusals.check_lightning_resume(loader)
+    _finish_restored_epoch(loader)
     sampler: Any = loader.batch_sampler
     skips = False
     while sampler is not None and not isinstance(sampler, RandomSampler):
@@ -27,6 +28,13 @@ def on_start() -> None:
     # torch seeds itself with 64 random bits. The generator that Accelerate adds repeats only if the script is seeded.
     if skips and type(sampler) is RandomSampler and (sampler.generator is None or torch.initial_seed() >= 2**32):
         refusals.refuse_random_sampler("Accelerate")
+
+
+def _finish_restored_epoch(loader: Any) -> None:
+    """With no workers, torchdata 0.9's StatefulDataLoader runs an empty epoch after a state from an epoch's end."""
+    finished = getattr(loader._iterator, "_finished", False)
+    if finished and not loader.num_workers and getattr(loader.batch_sampler, "next_yielded", None) is not None:
+        deque(loader.batch_sampler, maxlen=0)
 
 
 def on_length() -> None:

@@ -1,0 +1,215 @@
+"""What users do beside the matrix. Each case runs in a forked rank, and takes a folder that all ranks share."""
+
+from itertools import islice
+
+import pytest
+import torch
+from accelerate import Accelerator, DataLoaderConfiguration
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader, IterDataPipe
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import corpuspipes as cp
+from tests.trainers.cells import Cell, ids
+from tests.trainers.columns import Echo, LitEcho, WithTrainer, fresh_start, lit_trainer
+from tests.trainers.ranks import world
+
+
+def numbers(folder, count=12, row="pipe"):
+    own = folder / f"{row}-{count}-{world()[1]}"
+    own.mkdir(parents=True, exist_ok=True)
+    return Cell(row, "", 1, 0, False, count).data(own)
+
+
+def fit(folder, *loaders, resume=None, **options):
+    fresh_start()
+    model, trainer = LitEcho(), lit_trainer(folder, **options)
+    trainer.fit(model, *loaders, ckpt_path=resume)
+    return [batch for _, batch in model.seen], model.loops, trainer
+
+
+def epochs_of(loader, count):
+    return [[ids(batch) for batch in loader] for _ in range(count)]
+
+
+def lightning_limits_and_overfits(folder):
+    pipe = numbers(folder)
+    epochs = epochs_of(cp.ResumableLoader(pipe, 3, True), 3)
+    loaders = cp.ResumableLoader(pipe, 3, True), cp.ResumableLoader(pipe, 3)
+    seen, loops, _ = fit(folder, *loaders, max_epochs=3, limit_train_batches=2, limit_val_batches=3)
+    assert seen == [batch for epoch in epochs for batch in epoch[:2]]
+    assert loops[1:] == [list(range(9))] * 3
+    assert fit(folder, loaders[0], max_epochs=2, overfit_batches=2)[0] == epochs[0][:2] * 2
+
+
+def lightning_resumes_from_every_kind_of_checkpoint(folder):
+    pipe = numbers(folder)
+
+    def loaders(validating):
+        return [cp.ResumableLoader(pipe, 3, True), *[cp.ResumableLoader(pipe, 6)] * validating]
+
+    kinds = [{"every_n_train_steps": 2}, {"save_on_train_epoch_end": True}, {"save_on_train_epoch_end": False}]
+    runs = [(True, {"max_epochs": 3}), (True, {"max_steps": 12}), (False, {"max_steps": 12})]
+    runs += [(False, {"max_epochs": 3, "limit_train_batches": 2}), (True, {"max_epochs": 3, "val_check_interval": 2})]
+    for number, (validating, options) in enumerate(runs):
+        savers = [
+            ModelCheckpoint(folder / f"{number}/{place}", "{step}", save_top_k=-1, **kind)
+            for place, kind in enumerate(kinds[: 2 + validating])
+        ]
+        for place, saver in enumerate(savers):  # Lightning tells savers apart by their class and a few settings.
+            saver.__class__ = type(f"Saver{place}", (ModelCheckpoint,), {})
+        unbroken, *_ = fit(folder, *loaders(validating), callbacks=savers, **options)
+        paths = sorted(folder.glob(f"{number}/*/step=[24].ckpt"))
+        assert len(paths) >= 3
+        for path in paths:
+            resumed, *_ = fit(folder, *loaders(validating), resume=path, **options)
+            assert resumed == unbroken[int(path.stem[-1]) :], (options, path, resumed, unbroken)
+
+
+def lightning_goes_on_after_max_steps(folder):
+    pipe = numbers(folder)
+    unbroken, *_ = fit(folder, cp.ResumableLoader(pipe, 3, True), max_steps=12)
+    fit(folder, cp.ResumableLoader(pipe, 3, True), max_steps=6)[2].save_checkpoint(folder / "six")
+    assert fit(folder, cp.ResumableLoader(pipe, 3, True), resume=folder / "six", max_steps=12)[0] == unbroken[6:]
+
+
+def lightning_resumes_other_loaders_or_refuses(folder):
+    pipe = numbers(folder)
+    for kind in (cp.ResumableLoader, DataLoader, StatefulDataLoader):
+        saver = ModelCheckpoint(folder / kind.__name__, "{step}", save_top_k=-1, every_n_train_steps=2)
+        unbroken, *_ = fit(folder, kind(pipe, 3, True), callbacks=[saver], max_epochs=3)
+        step = 4 if kind is DataLoader else 6
+        resume = folder / kind.__name__ / f"step={step}.ckpt"
+        assert fit(folder, kind(pipe, 3, True), resume=resume, max_epochs=3)[0] == unbroken[step:], kind
+    with pytest.raises(cp.StateError, match="batch_size \\* world_size"):
+        fit(folder, cp.ResumableLoader(pipe, 5, True), resume=folder / "ResumableLoader/step=2.ckpt", max_epochs=3)
+
+
+def lightning_refuses_uneven_ranks(folder):
+    pipe = numbers(folder, 13)
+    with pytest.raises(cp.CorpusError, match="even_shards"):
+        fit(folder, DataLoader(pipe, 3), max_epochs=1)
+    assert len(fit(folder, DataLoader(pipe.even_shards(), 3), max_epochs=1)[0]) == 2
+
+
+def accelerate_skips_by_seeking(folder):
+    read = []
+    pipe = numbers(folder, 5000).map(lambda record: read.append(int(record["x"])) or record)
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(cp.ResumableLoader(pipe, 10))
+    rest = accelerator.skip_first_batches(loader, 498)
+    assert (len(rest), [ids(batch)[0] for batch in rest], min(read), loader.epoch) == (2, [4980, 4990], 4980, 1)
+    assert (list(accelerator.skip_first_batches(loader, 500)), loader.epoch) == ([], 2)
+    assert loader.dataset is pipe and not isinstance(loader, DataLoader)
+
+
+def accelerate_restores_a_prepared_loader_and_syncs_at_its_end(folder):
+    def prepared():
+        fresh_start()
+        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
+        return accelerator, accelerator.prepare(cp.ResumableLoader(numbers(folder, 23), 3, True))
+
+    accelerator, loader = prepared()
+    syncs = []
+    for _ in loader:
+        with accelerator.accumulate():
+            syncs.append(accelerator.sync_gradients)
+    assert syncs == [False, False, True, True]
+    list(islice(loader, 2))
+    accelerator.save_state(folder / "state")
+    due = epochs_of(loader, 2)
+    accelerator, loader = prepared()
+    accelerator.load_state(folder / "state")
+    assert epochs_of(loader, 2) == due
+
+
+def accelerate_keeps_each_ranks_batches_for_an_older_state(folder):
+    pipe = numbers(folder, 23)
+    plain, prepared = (
+        cp.ResumableLoader(pipe, 3, True),
+        Accelerator(cpu=True).prepare(cp.ResumableLoader(pipe, 3, True)),
+    )
+    next(iter(plain))
+    prepared.load_state_dict(plain.state_dict())
+    assert epochs_of(prepared, 2) == epochs_of(plain, 2)
+
+
+def accelerate_must_be_told_the_epoch_after_skipping(folder):
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(DataLoader(numbers(folder), 3, True))
+    list(accelerator.skip_first_batches(loader, 1))
+    with pytest.raises(cp.StateError, match="set_epoch"):
+        list(loader)
+
+
+def accelerate_resumes_a_map_with_its_seedable_sampler(folder):
+    def epoch_one(skipped):
+        fresh_start()
+        accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_seedable_sampler=True))
+        loader = accelerator.prepare(DataLoader(numbers(folder, row="map"), 3, True))
+        loader.set_epoch(1)
+        return epochs_of(accelerator.skip_first_batches(loader, skipped), 1)[0]
+
+    assert epoch_one(1) == epoch_one(0)[1:]
+
+
+class Odd(IterDataPipe):
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        return (record for record in self.source if record["x"] % 2)
+
+
+def accelerate_reads_users_stages_and_ready_batches(folder):
+    def gathered(dispatch, pipe, *arguments, **options):
+        fresh_start()
+        accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch))
+        loader = accelerator.prepare(DataLoader(pipe, *arguments, num_workers=2, **options))
+        return [i for batch in loader for i in ids(accelerator.gather_for_metrics(batch))]
+
+    pipe = numbers(folder, 23)
+    assert gathered(True, Odd(pipe), 3) == list(range(1, 23, 2))
+    assert gathered(True, pipe.batch(3).map(torch.utils.data.default_collate), None) == list(range(23))
+    with pytest.raises(cp.CorpusError, match="dispatch_batches"):
+        gathered(False, Odd(pipe), 3)
+
+
+def accelerate_gathers_a_shuffle_by_blocks(folder):
+    pipe, accelerator = numbers(folder, 23).shuffle(by="blocks"), Accelerator(cpu=True)
+    for kind in (cp.ResumableLoader, DataLoader):
+        loader = accelerator.prepare(kind(pipe, 3, num_workers=2))
+        assert sorted(i for batch in loader for i in ids(accelerator.gather_for_metrics(batch))) == list(range(23))
+
+
+def trainers_seed_decides_the_order(folder):
+    def order(seed):
+        fresh_start()
+        model = Echo()
+        trainer, _ = WithTrainer(Cell("pipe", "trainer", 1, 0, True), folder, lambda: numbers(folder)).trainer(model)
+        trainer.args.data_seed = seed
+        trainer.train()
+        return model.seen
+
+    assert order(1) == order(1) != order(2)
+
+
+ON_RANKS = {
+    1: [
+        lightning_limits_and_overfits,
+        lightning_resumes_from_every_kind_of_checkpoint,
+        lightning_goes_on_after_max_steps,
+        lightning_resumes_other_loaders_or_refuses,
+        accelerate_skips_by_seeking,
+        accelerate_must_be_told_the_epoch_after_skipping,
+        accelerate_resumes_a_map_with_its_seedable_sampler,
+        trainers_seed_decides_the_order,
+    ],
+    2: [
+        lightning_refuses_uneven_ranks,
+        accelerate_restores_a_prepared_loader_and_syncs_at_its_end,
+        accelerate_keeps_each_ranks_batches_for_an_older_state,
+        accelerate_reads_users_stages_and_ready_batches,
+        accelerate_gathers_a_shuffle_by_blocks,
+    ],
+}
