@@ -12,22 +12,62 @@ T = TypeVar("T")
 
 
 class DatasetReader(ABC, Generic[T]):
-    """Subclass it with three methods, and `read` gives a seekable pipe of instances."""
+    """Reads a format of your own. Subclass it with three methods, and `read` gives a seekable pipe of instances.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> class Pairs(cp.DatasetReader):
+        ...     def read_raw_data(self, path):
+        ...         with open(path, encoding="utf-8") as file:
+        ...             yield from file
+        ...     def deserialize_raw_data(self, raw):
+        ...         return dict(zip(["source", "target"], raw.strip().split(" => ")))
+        ...     def make_instance(self, source, target):
+        ...         return source, target
+        >>> Pairs().read("pairs.txt").to_map_dataset()[1]
+        ('katze', 'cat')
+    """
 
     @abstractmethod
     def read_raw_data(self, path: Any) -> Iterable[Any]:
-        """Yield the rawest records, cheaply. This runs once in each rank, and the records must pickle."""
+        """Yield the rawest records, cheaply. This runs once in each rank, and the records must pickle.
+
+        Args:
+            path: What was given to `read`.
+        """
 
     @abstractmethod
     def deserialize_raw_data(self, raw: Any) -> Mapping[str, Any]:
-        """Turn a raw record into the arguments of `make_instance`. This runs in the worker that needs the record."""
+        """Turn a raw record into the arguments of `make_instance`. This runs in the worker that needs the record.
+
+        Args:
+            raw: One item of `read_raw_data`.
+        """
 
     @abstractmethod
     def make_instance(self, *args: Any, **fields: Any) -> T:
-        """Make an instance from the fields. This runs in that worker too."""
+        """Make an instance from the fields. This runs in that worker too.
+
+        Args:
+            *args: None are passed. Name the fields as your method's arguments.
+            **fields: What `deserialize_raw_data` returned.
+        """
 
     def read(self, path: Any) -> Records[T]:
-        """The instances in `path`, which is passed to `read_raw_data` as it is."""
+        """The instances in `path`, as a seekable pipe.
+
+        Args:
+            path: Passed to `read_raw_data` as it is, so it need not be a path.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> class Words(cp.DatasetReader):
+            ...     read_raw_data = staticmethod(str.split)
+            ...     deserialize_raw_data = staticmethod(lambda raw: {"word": raw})
+            ...     make_instance = staticmethod(lambda word: word.title())
+            >>> list(Words().read("red kite"))
+            ['Red', 'Kite']
+        """
         return Records(Spooled(_RawRecords(self, path)), step=call(f"{type(self).__name__}().read", path)).map(
             _Instantiate(self)
         )

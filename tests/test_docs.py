@@ -15,6 +15,7 @@ from tests.made_up import serve
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 USERS_FILES = {
+    "abcd.txt": b"a\nb\nc\nd\n",
     "corpus/a.txt": b"one line\nanother\n" * 100,
     "corpus/b.txt": b"a third\n",
     "shards/part-0.jsonl.gz": gzip.compress(b'{"text": "A made-up text, long enough to keep."}\n' * 500),
@@ -41,22 +42,28 @@ def dataset_table():
         counts = {split: (NUM_LINES[name] or {}).get(split) for split in function.splits}
         splits = ", ".join(f"{split} {n:,}" if isinstance(n, int) else split for split, n in counts.items())
         labels = ", ".join(f"{number} {label}" for number, label in function.labels.items())
-        rows.append(
-            f"| [{name}]({function.homepage}) | {function.__doc__} | {splits} | {labels} | {function.licence} |"
-        )
+        summary = function.__doc__.partition("\n")[0]
+        rows.append(f"| [{name}]({function.homepage}) | {summary} | {splits} | {labels} | {function.licence} |")
     return "\n".join(rows) + "\n"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_python_blocks_run(page, mirror, monkeypatch, file, tmp_path):
+@pytest.fixture
+def made_up_world(mirror, monkeypatch, file, tmp_path):
+    """The folder in which examples run. It has USERS_FILES, and every download comes from a mirror on loopback."""
     for name in DATASETS:
         serve(name, mirror, monkeypatch)
+    mirror.files["Birds/birds.txt"] = b"red kite\nbarn owl\n"
     for name, content in USERS_FILES.items():
         file(content, name)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_python_blocks_run(page, made_up_world):
     has_dataloader2 = importlib.util.find_spec("torchdata.dataloader2")
 
     def run():
-        os.chdir(tmp_path)
+        os.chdir(made_up_world)
         sys.modules.pop("torchtext", None)  # Another test may have loaded the real one.
         namespace = {}
         for block in blocks(page):

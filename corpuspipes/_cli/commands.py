@@ -30,15 +30,19 @@ from corpuspipes.datapipes._records import Records
 from corpuspipes.datasets import DATASETS, NUM_LINES
 
 
+def _summary(dataset: object) -> str:
+    return (dataset.__doc__ or "").partition("\n")[0]
+
+
 def run_list(arguments: argparse.Namespace) -> None:
     for name, function in DATASETS.items():
-        print(f"{name:22}{function.__doc__}")
+        print(f"{name:22}{_summary(function)}")
 
 
 def run_info(arguments: argparse.Namespace) -> None:
     name = _dataset_name(arguments.name)
     function, pipes = DATASETS[name], _splits(name, arguments)
-    print(f"{name}: {function.__doc__}\nhomepage: {function.homepage}\nlicence: {function.licence}")
+    print(f"{name}: {_summary(function)}\nhomepage: {function.homepage}\nlicence: {function.licence}")
     if function.labels:
         print("labels:", ", ".join(f"{number} {label}" for number, label in function.labels.items()))
     print("splits:")

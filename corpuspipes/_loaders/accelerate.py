@@ -92,7 +92,13 @@ class Accelerated(Positioned):
 
     @property
     def dataset(self) -> Any:
-        """The pipe or map that the loader was given."""
+        """The pipe or map that the loader was given.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> len(cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2).dataset)
+            4
+        """
         return _Unchanged() if skipping_batches() else self._dataset
 
     @dataset.setter

@@ -54,9 +54,9 @@ class ResumableLoader(Accelerated, Generic[T]):
 
     Example:
         >>> import corpuspipes as cp
-        >>> loader = cp.ResumableLoader(cp.datapipes.IterToMapConverter(range(5)), 2, collate_fn=list)
+        >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2)
         >>> next(iter(loader)), loader.state_dict()["position"], list(loader)
-        ([0, 1], 2, [[2, 3], [4]])
+        (['a', 'b'], 2, [['c', 'd']])
     """
 
     def __init__(
@@ -98,7 +98,14 @@ class ResumableLoader(Accelerated, Generic[T]):
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next batch, from 0."""
+        """The epoch of the next batch, from 0.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2)
+            >>> loader.epoch, len(list(loader)), loader.epoch
+            (0, 2, 1)
+        """
         return self._cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -121,7 +128,15 @@ class ResumableLoader(Accelerated, Generic[T]):
 
     @cached_property
     def sampler(self) -> EpochSampler:
-        """For trainers. Its `set_epoch` also goes back to the start of the epoch that the loader stands in."""
+        """For trainers. Its `set_epoch` also goes back to the start of the epoch that the loader stands in.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2)
+            >>> loader.sampler.set_epoch(3)
+            >>> loader.epoch
+            3
+        """
         return EpochSampler(self)
 
     def __len__(self) -> int:
@@ -202,9 +217,9 @@ class ResumableLoader(Accelerated, Generic[T]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> loader = cp.ResumableLoader(cp.files(cp.__file__).read_lines(), 2)
-            >>> loader.locate(3) == [[(cp.__file__, 6)], [(cp.__file__, 7)]]
-            True
+            >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2)
+            >>> loader.locate(1)
+            [[('...abcd.txt', 2)], [('...abcd.txt', 3)]]
         """
         cursor, dealer, runs = self._cursor, self._dealer(), self._in_runs()
         if epoch is None:
@@ -216,11 +231,33 @@ class ResumableLoader(Accelerated, Generic[T]):
         return origins_in_step(self._order, dealer, epoch, begun, operator.index(step), runs)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do."""
+        """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2)
+            >>> next(iter(loader)), loader.state_dict()["position"]
+            (['a', 'b'], 2)
+        """
         return state.stored(self._cursor, self._order.settings(), runs=self._gathered())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a saved position. The ranks, workers and batch size may differ from those that saved it."""
+        """Go on from a saved position. The ranks, workers and batch size may differ from those that saved it.
+
+        Args:
+            state_dict: What `state_dict()` gave. One from other data, another seed or another `shuffle` is a
+                `StateError`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2)
+            >>> next(iter(loader))
+            ['a', 'b']
+            >>> resumed = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 1)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> list(resumed)
+            [['c'], ['d']]
+        """
         order = self._order_of(state_dict)
         self._cursor = cursor = state.restored(state_dict, order.settings())
         self._pass = None

@@ -19,6 +19,13 @@ class Source:
         urls: The URLs to try, in order, each with the md5, sha1 or sha256 (in hex) of what it serves, or None.
         hashes: More hashes that a copy from a mirror, or one put in place by hand, may have.
         note: Added to the error when no URL gives the file.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> urls = {"https://example.org/birds.txt": "108dda46cb695c8a2078f7aea1f74a2f"}
+        >>> birds = cp.datapipes.Source("birds.txt", urls)
+        >>> len(cp.datapipes.Downloader([birds]).cache("data/Birds").read_lines())
+        2
     """
 
     name: str

@@ -24,6 +24,10 @@ def get_tokenizer(tokenizer: str | Tokenizer | None, language: str = "en") -> To
     Args:
         tokenizer: None to split at white space, "basic_english", "spacy", or a function, which is returned as it is.
         language: For "spacy", the name of a pipeline, or a language code for that language's plain tokenizer.
+
+    Example:
+        >>> get_tokenizer("basic_english")("Red kites!")
+        ['red', 'kites', '!']
     """
     if tokenizer is None:
         return str.split
@@ -59,7 +63,16 @@ def _spacy_tokens(tokenizer: Any, line: str) -> list[str]:
 
 
 def ngrams_iterator(token_list: Sequence[str], ngrams: int) -> Iterator[str]:
-    """The tokens, then each run of 2, and so on up to `ngrams`, joined by spaces."""
+    """The tokens, then each run of 2, and so on up to `ngrams`, joined by spaces.
+
+    Args:
+        token_list: The tokens of one text.
+        ngrams: The longest run.
+
+    Example:
+        >>> list(ngrams_iterator(["red", "kite"], 2))
+        ['red', 'kite', 'red kite']
+    """
     yield from token_list
     for size in range(2, ngrams + 1):
         for start in range(len(token_list) - size + 1):

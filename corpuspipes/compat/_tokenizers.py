@@ -181,7 +181,16 @@ class GPT2BPETokenizer(_Subwords):
         self._special: dict[int, str] = {}
 
     def add_special_tokens(self, special_tokens_dict: Mapping[str, str | Sequence[str]]) -> int:
-        """Keep these tokens whole, and return how many needed a new number. Each absorbs a space on either side."""
+        """Keep these tokens whole, and return how many needed a new number. Each absorbs a space on either side.
+
+        Args:
+            special_tokens_dict: A token or a list of them, under each of some keys of `SPECIAL_TOKENS_ATTRIBUTES`.
+
+        Example:
+            >>> gpt2 = GPT2BPETokenizer("encoder.json", "merges.txt")
+            >>> gpt2.add_special_tokens({"sep_token": "<part>"}), len(gpt2("<part>"))
+            (1, 1)
+        """
         library, size = extra("tokenizers", "GPT2BPETokenizer"), self._backend.get_vocab_size()
         if unknown := set(special_tokens_dict) - set(self.SPECIAL_TOKENS_ATTRIBUTES):  # torchtext's exception type.
             raise AssertionError(f"{sorted(unknown)} are not among the keys {self.SPECIAL_TOKENS_ATTRIBUTES}")
@@ -195,7 +204,16 @@ class GPT2BPETokenizer(_Subwords):
         return int(self._backend.get_vocab_size() - size)
 
     def decode(self, tokens: Iterable[str | int]) -> str:
-        """The text that these numbers stand for."""
+        """The text that these numbers stand for.
+
+        Args:
+            tokens: The numbers, as integers or as strings.
+
+        Example:
+            >>> gpt2 = GPT2BPETokenizer("encoder.json", "merges.txt")
+            >>> gpt2.decode(gpt2("Red kites!"))
+            'Red kites!'
+        """
         numbers, parts = list(map(int, tokens)), []
         for number in numbers:
             if number < 0 or self._backend.id_to_token(number) is None:  # The library would drop it.

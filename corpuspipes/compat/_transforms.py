@@ -101,7 +101,12 @@ class LabelToIndex(nn.Module):
 
     @property
     def label_names(self) -> list[str]:
-        """The labels, in the order of their numbers."""
+        """The labels, in the order of their numbers.
+
+        Example:
+            >>> LabelToIndex(["pos", "neg"], sort_names=True).label_names
+            ['neg', 'pos']
+        """
         return self._labels.get_itos()
 
     def forward(self, input: Any) -> Any:

@@ -53,7 +53,20 @@ class Vectors:
         self.cache(name, ".vector_cache" if cache is None else cache, url, max_vectors)
 
     def cache(self, name: PathLike, cache: PathLike, url: str | None = None, max_vectors: int | None = None) -> None:
-        """Load vectors in place of those held. The arguments are the class's."""
+        """Load vectors in place of those held.
+
+        Args:
+            name: The file's path, or its name in `cache` or in the archive at `url`.
+            cache: The folder for downloads and parsed vectors.
+            url: Where to download the file, if it is not there.
+            max_vectors: How many vectors to read, from the file's start.
+
+        Example:
+            >>> birds = Vectors("birds.vec")
+            >>> birds.cache("birds.vec", ".vector_cache", max_vectors=1)
+            >>> len(birds)
+            1
+        """
         limit = at_least(1, "max_vectors", max_vectors) if max_vectors else None
         source, step = _source(os.fspath(name), Path(cache).expanduser(), url, limit)
         (stored,) = Converter(source, f"{Path(name).name}.safetensors", step)
@@ -65,10 +78,22 @@ class Vectors:
     # With millions of tokens these take longer than the rest of a load, so each waits for its first use.
     @cached_property
     def itos(self) -> list[str]:
+        """The tokens, in the order of their rows.
+
+        Example:
+            >>> Vectors("birds.vec").itos
+            ['kite', 'owl']
+        """
         return self._tokens.decode().split("\n")[:-1]
 
     @cached_property
     def stoi(self) -> dict[str, int]:
+        """Each token's row in `vectors`.
+
+        Example:
+            >>> Vectors("birds.vec").stoi
+            {'kite': 0, 'owl': 1}
+        """
         return dict(zip(self.itos, range(len(self.itos)), strict=True))
 
     def __len__(self) -> int:

@@ -28,6 +28,7 @@ class Vocab(nn.Module):
     Args:
         tokens: The tokens, or a vocabulary to copy.
         vocab: torchtext's name for `tokens`.
+        **old: The arguments from before torchtext 0.12. Each is an error that says what to use.
 
     Example:
         >>> Vocab(["red", "kite"])(["kite", "red"])
@@ -66,12 +67,22 @@ class Vocab(nn.Module):
 
     @property
     def itos_(self) -> list[str]:
-        """The same as `get_itos()`."""
+        """The same as `get_itos()`.
+
+        Example:
+            >>> Vocab(["red", "kite"]).itos_
+            ['red', 'kite']
+        """
         return self.get_itos()
 
     @property
     def default_index_(self) -> int | None:
-        """The same as `get_default_index()`."""
+        """The same as `get_default_index()`.
+
+        Example:
+            >>> Vocab(["red", "kite"]).default_index_ is None
+            True
+        """
         return self._default
 
     def forward(self, tokens: Iterable[str]) -> list[int]:
@@ -93,15 +104,41 @@ class Vocab(nn.Module):
         return number
 
     def set_default_index(self, index: int | None) -> None:
-        """Set the number that unknown tokens get. With None they are an error."""
+        """Set the number that unknown tokens get.
+
+        Args:
+            index: That number. With None they are an error.
+
+        Example:
+            >>> birds = Vocab(["red", "kite"])
+            >>> birds.set_default_index(0)
+            >>> birds["dodo"]
+            0
+        """
         self._default = index
 
     def get_default_index(self) -> int | None:
-        """The number that unknown tokens get."""
+        """The number that unknown tokens get.
+
+        Example:
+            >>> Vocab(["red", "kite"]).get_default_index() is None
+            True
+        """
         return self._default
 
     def insert_token(self, token: str, index: int) -> None:
-        """Give a new token the number `index`, and move the later tokens up by one."""
+        """Give a new token the number `index`, and move the later tokens up by one.
+
+        Args:
+            token: A token that the vocabulary lacks.
+            index: Its number.
+
+        Example:
+            >>> birds = Vocab(["red", "kite"])
+            >>> birds.insert_token("<pad>", 0)
+            >>> birds["kite"]
+            2
+        """
         if token in self._numbers:
             raise RuntimeError(f"The token {token!r} is in the vocabulary already, as {self._numbers[token]}")
         if not 0 <= index <= len(self):
@@ -110,32 +147,76 @@ class Vocab(nn.Module):
         self._numbers.update((later, number) for number, later in enumerate(self._tokens[index:], index))
 
     def append_token(self, token: str) -> None:
-        """Give a new token the next number."""
+        """Give a new token the next number.
+
+        Args:
+            token: A token that the vocabulary lacks.
+
+        Example:
+            >>> birds = Vocab(["red", "kite"])
+            >>> birds.append_token("owl")
+            >>> birds["owl"]
+            2
+        """
         self.insert_token(token, len(self))
 
     def lookup_token(self, index: int) -> str:
-        """The token with this number."""
+        """The token with this number.
+
+        Args:
+            index: The number.
+
+        Example:
+            >>> Vocab(["red", "kite"]).lookup_token(1)
+            'kite'
+        """
         if not 0 <= index < len(self):
             raise RuntimeError(f"There is no token {index} in a vocabulary of {len(self)} tokens")
         return self._tokens[index]
 
     def lookup_tokens(self, indices: Iterable[int]) -> list[str]:
-        """The token with each number."""
+        """The token with each number.
+
+        Args:
+            indices: The numbers.
+
+        Example:
+            >>> Vocab(["red", "kite"]).lookup_tokens([1, 0])
+            ['kite', 'red']
+        """
         return [self.lookup_token(index) for index in indices]
 
     def lookup_indices(self, tokens: Iterable[str]) -> list[int]:
-        """The number of each token."""
+        """The number of each token.
+
+        Args:
+            tokens: A list of tokens, and not one string.
+
+        Example:
+            >>> Vocab(["red", "kite"]).lookup_indices(["kite", "red"])
+            [1, 0]
+        """
         if isinstance(tokens, str):
             raise TypeError("Expected a list of tokens, not a string. Tokenize it first.")
         numbers = self._numbers
         return [numbers[token] if token in numbers else self[token] for token in tokens]
 
     def get_stoi(self) -> dict[str, int]:
-        """A new dict from each token to its number."""
+        """A new dict from each token to its number.
+
+        Example:
+            >>> Vocab(["red", "kite"]).get_stoi()
+            {'red': 0, 'kite': 1}
+        """
         return dict(self._numbers)
 
     def get_itos(self) -> list[str]:
-        """A new list of the tokens in order."""
+        """A new list of the tokens in order.
+
+        Example:
+            >>> Vocab(["red", "kite"]).get_itos()
+            ['red', 'kite']
+        """
         return list(self._tokens)
 
 
@@ -145,7 +226,18 @@ def vocab(
     specials: Sequence[str] | None = None,
     special_first: bool = True,
 ) -> Vocab:
-    """A vocabulary of the tokens counted at least `min_freq` times, in their order, with `specials` first or last."""
+    """A vocabulary of counted tokens, in their order.
+
+    Args:
+        ordered_dict: Each token with its count.
+        min_freq: Tokens that were counted less often are left out.
+        specials: Tokens to add, such as "<unk>".
+        special_first: Put those first. With False they go last.
+
+    Example:
+        >>> vocab({"red": 1, "kite": 5}, min_freq=2, specials=["<unk>"]).get_itos()
+        ['<unk>', 'kite']
+    """
     extra = list(specials or ())
     tokens = [token for token, count in ordered_dict.items() if count >= min_freq and token not in extra]
     return Vocab(extra + tokens if special_first else tokens + extra)
@@ -158,9 +250,18 @@ def build_vocab_from_iterator(
     special_first: bool = True,
     max_tokens: int | None = None,
 ) -> Vocab:
-    """Count lists of tokens, and number them by falling frequency and then alphabetically.
+    """A vocabulary of the tokens in some texts, numbered by falling frequency and then alphabetically.
 
-    `max_tokens` bounds the size, `specials` included.
+    Args:
+        iterator: Gives a list of tokens for each text.
+        min_freq: Tokens that were counted less often are left out.
+        specials: Tokens to add, such as "<unk>".
+        special_first: Put those first. With False they go last.
+        max_tokens: The greatest size, `specials` included.
+
+    Example:
+        >>> build_vocab_from_iterator([["red", "kite"], ["kite"]]).get_itos()
+        ['kite', 'red']
     """
     room = None if max_tokens is None else max_tokens - len(specials or ())
     if room is not None and room < 1:

@@ -27,6 +27,11 @@ class LengthBucketer(IterDataPipe[list[T]]):
         length: Gives a record's length.
         pool_size: How many records are sorted together.
         shuffle: Hand over a pool's batches in random order, and not the shortest first.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.datapipes.LengthBucketer(["barn owl", "jay", "red kite", "tit"], 2, shuffle=False))
+        [['jay', 'tit'], ['barn owl', 'red kite']]
     """
 
     def __init__(
@@ -49,7 +54,17 @@ class LengthBucketer(IterDataPipe[list[T]]):
         self.seed: int | None = None
 
     def set_seed(self, seed: int) -> Self:
-        """Seed the order of the batches in the next pass. Loaders call this each epoch."""
+        """Seed the order of the batches in the next pass, and return this pipe. Loaders call this each epoch.
+
+        Args:
+            seed: Decides that order.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> batches = cp.datapipes.LengthBucketer(list("abcdefgh"), 2)
+            >>> list(batches.set_seed(7)) == list(batches.set_seed(7))
+            True
+        """
         self.seed = seed
         return self
 

@@ -21,13 +21,18 @@ from corpuspipes.datapipes._streams import same_everywhere
 
 @functional_datapipe("download")
 class Downloader(FileStage):
-    """Downloads files (functional name: `download`).
+    """The paths of files, each downloaded when it is first needed (functional name: `download`).
 
     Args:
         source_datapipe: `Source` values or URLs.
         verify: With False, a copy with another hash is accepted.
         timeout: The seconds to wait for a connection, or for more bytes.
         retries: How often a request is repeated without progress, before the next URL is tried.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.datapipes.Downloader(["https://example.org/birds.txt"]).cache("Birds").read_lines())
+        ['red kite', 'barn owl']
     """
 
     def __init__(
@@ -54,7 +59,17 @@ class Downloader(FileStage):
 
 @functional_datapipe("cache")
 class Cacher(FileStage):
-    """Keeps the files of the stage before it in `folder`, each whole or absent (functional name: `cache`)."""
+    """Keeps the files of the stage before it in `folder`, each whole or absent (functional name: `cache`).
+
+    Args:
+        source_datapipe: A stage that gives files, such as `Downloader`.
+        folder: Where downloads go, and what is made from them. On a mirror, the folder of that name is asked for.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.datapipes.Downloader(["https://example.org/birds.txt"]).cache("Birds"))
+        ['...Birds/birds.txt']
+    """
 
     def __init__(self, source_datapipe: Iterable[PathLike], folder: PathLike) -> None:
         self.source_datapipe, self.folder = same_everywhere(source_datapipe), absolute(folder)
@@ -76,7 +91,7 @@ class Cacher(FileStage):
 
 @functional_datapipe("unpack")
 class Unpacker(FileStage):
-    """Decompresses files, or takes members from archives (functional name: `unpack`).
+    """The paths of decompressed files, or of members of archives (functional name: `unpack`).
 
     Args:
         source_datapipe: Paths of .gz, .bz2, .xz or .zst files, or of zip and tar archives.
@@ -85,6 +100,11 @@ class Unpacker(FileStage):
         within: A tar inside the archive, which is searched too.
         max_expansion: How many times its size a file may grow to. 256 MiB is always allowed.
         natural_sort: Sort the numbers in the names that a glob matches by value.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.files("bundle.tar.gz").unpack("train.jsonl").read_jsonl())
+        [1]
     """
 
     def __init__(

@@ -33,6 +33,11 @@ class LineParser(Parser[str]):
             `max_bad`: how many of a file's records that may be, or what share. By default 100 or 1%, whichever is more.
             `spacing`: records between checkpoints.
             `max_record_bytes`, `max_expansion`: limits on a record's size and on a compressed file's growth.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.files("abcd.txt").read_lines())
+        ['a', 'b', 'c', 'd']
     """
 
     def __init__(
@@ -94,6 +99,11 @@ class CsvParser(Parser[Any]):
         escapechar: A character, usually a backslash, that makes the next one text.
         skipinitialspace: Drop the spaces at the start of each field, so that a quote may follow them.
         **options: As for `LineParser`.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.files("reviews.csv").read_csv(header=True))
+        [{'label': '1', 'text': 'Good'}]
     """
 
     def __init__(
@@ -159,6 +169,11 @@ class JsonlParser(Parser[Any]):
         columns: The keys to keep of each object, which is quicker than reading all. One, not in a list, gives that
             value alone.
         **options: As for `LineParser`.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.files("docs.jsonl.gz").read_jsonl())
+        [{'text': 'a'}]
     """
 
     def __init__(
@@ -202,6 +217,12 @@ class ConllParser(Parser[list[list[str]]]):
         comments: Whether lines that start with # are comments. By default their shape decides.
         words_only: Drop `-DOCSTART-` lines, and CoNLL-U's ranges (`1-2`) and empty nodes (`3.1`).
         **options: As for `LineParser`.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> words, tags = next(iter(cp.files("train.conll").read_conll()))
+        >>> words, tags
+        (['A'], ['DET'])
     """
 
     def __init__(

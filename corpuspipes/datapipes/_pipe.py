@@ -72,22 +72,62 @@ class Pipe(Preparing[T_co]):
         return type(result)(map(ours, result)) if isinstance(result, list | tuple) else ours(result)
 
     def skip(self, offset: int) -> "Pipe[T_co]":
-        """Drop the first `offset` records, in all and not in each worker."""
+        """The records after the first `offset`, which are read and dropped.
+
+        Args:
+            offset: How many to drop, in all and not in each worker. Past the end is no error.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().skip(3))
+            ['d']
+        """
         return IterDataPipe.functions["skip"](self, offset)  # type: ignore[no-any-return]
 
     def take(self, count: int) -> "Pipe[T_co]":
-        """Keep the first `count` records, in all and not in each worker."""
+        """The first `count` records.
+
+        Args:
+            count: How many to keep, in all and not in each worker. Past the end is no error.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().take(2))
+            ['a', 'b']
+        """
         window = stages.Window(0, at_least(0, "count", count))
         return Stream(Counted(window, self._flow), self._then(call("take", count)).cut("take"), self)
 
     def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> "Pipe[Any]":
-        """Apply `fn` to each record, or as torch's `map` does to its columns."""
+        """`fn` of each record, computed as it is read.
+
+        Args:
+            fn: Takes a record, and returns the new one.
+            input_col: Gives the function this column of each record, or these columns as its arguments.
+            output_col: The column that gets the result. By default it replaces the input.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().map(str.upper))
+            ['A', 'B', 'C', 'D']
+        """
         if input_col is not None or output_col is not None:
             return self._through("map", Mapper, fn, input_col, output_col)  # type: ignore[no-any-return]
         return self._piped(stages.Map(checked_function("map", fn)), call("map", fn))
 
     def shuffle(self, *, seed: int | None = None, buffer_size: int = 0, unbatch_level: int = 0) -> "Pipe[T_co]":
-        """Shuffle through a buffer of `buffer_size` records, by default 10,000: anew each epoch, unless seeded."""
+        """The records in another order, drawn from a buffer: a new one each epoch or, with a `seed`, a fixed one.
+
+        Args:
+            seed: Fixes the order.
+            buffer_size: How many records are held to draw from. By default 10,000.
+            unbatch_level: How many levels of batches to take apart first, as for torch's `shuffle`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> sorted(cp.files("abcd.txt").read_lines().stream().shuffle(buffer_size=2))
+            ['a', 'b', 'c', 'd']
+        """
         source = self.unbatch(unbatch_level) if unbatch_level else self
         permute = partial(stages.buffer_shuffled, size=at_least(0, "buffer_size", buffer_size) or stages.BUFFER)
         chain = self._then(call("shuffle", seed=seed))
@@ -95,7 +135,17 @@ class Pipe(Preparing[T_co]):
         return Stream(flow, chain.reshuffled() if seed is None else chain, self)
 
     def concat(self, *datapipes: IterDataPipe[Any]) -> "Pipe[Any]":
-        """These records and then the others', as `+` gives."""
+        """These records and then the others', as `+` gives.
+
+        Args:
+            *datapipes: The pipes that follow, in order.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines().stream()
+            >>> list(letters.skip(3).concat(letters.take(1)))
+            ['d', 'a']
+        """
         flow = Chained(self._flow, *map(_flow_of_argument, datapipes))
         return Stream(flow, self._then(call("concat", *datapipes), *datapipes), self, *datapipes)
 
@@ -103,28 +153,79 @@ class Pipe(Preparing[T_co]):
         return self.concat(other) if isinstance(other, IterDataPipe) else IterableDataset.__add__(self, other)
 
     def zip(self, *datapipes: IterDataPipe[Any]) -> "Pipe[tuple[Any, ...]]":
-        """Tuples of the records at each position, as far as the shortest pipe goes."""
+        """Tuples of the records at each position, as far as the shortest pipe goes.
+
+        Args:
+            *datapipes: The pipes that give the tuples' other items.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines().stream()
+            >>> list(letters.take(2).zip(letters.skip(2)))
+            [('a', 'c'), ('b', 'd')]
+        """
         flow = Counted(stages.Pair(), self._flow, *map(_flow_of_argument, datapipes))
         return Stream(flow, self._then(call("zip", *datapipes), *datapipes), self, *datapipes)
 
     def sharding_filter(self, sharding_group_filter: object = None) -> Self:
-        """Return this pipe, which shards itself already."""
+        """This very pipe, which shards itself already. Scripts that were written for torchtext call it.
+
+        Args:
+            sharding_group_filter: Accepted for torch's sake, and ignored.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines()
+            >>> letters.sharding_filter() is letters
+            True
+        """
         return self
 
     @form
     def filter(self, filter_fn: Callable[..., Any], input_col: Any = None) -> "Stream[T_co]":
-        """Keep the records for which `filter_fn` returns True. With `input_col`, it gets those columns."""
+        """A stream of the records for which `filter_fn` returns True.
+
+        Args:
+            filter_fn: Takes a record, and says whether to keep it.
+            input_col: Gives the function this column of each record, or these columns as its arguments.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().filter(lambda letter: letter > "b"))
+            ['c', 'd']
+        """
         return self._piped(stages.Filter(checked_function("filter", filter_fn), input_col), call("filter", filter_fn))
 
     @form
     def batch(self, batch_size: int, drop_last: bool = False, wrapper_class: Any = DataChunk) -> "Stream[list[T_co]]":
-        """Lists of `batch_size` records. Each worker's last list may be short, and `drop_last` leaves that out."""
+        """A stream of lists of records.
+
+        Args:
+            batch_size: The records in a list.
+            drop_last: Leave out each worker's last list if it is short.
+            wrapper_class: The type of the lists.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().batch(3))
+            [['a', 'b', 'c'], ['d']]
+        """
         _require(batch_size > 0, f"batch_size must be at least 1, not {batch_size}")
         return self._piped(stages.Batch(batch_size, drop_last, wrapper_class), call("batch", batch_size))
 
     @form
     def flatmap(self, fn: Callable[..., Iterable[Any]] | None = None, input_col: Any = None) -> "Stream[Any]":
-        """The items of `fn(record)` for each record, or without `fn` the record's own items."""
+        """A stream of the items of `fn(record)`, for each record.
+
+        Args:
+            fn: Takes a record, and returns any number of results. By default they are the record's own items.
+            input_col: Gives the function this column of each record, or these columns as its arguments.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().take(2).flatmap(lambda letter: [letter, letter.upper()]))
+            ['a', 'A', 'b', 'B']
+        """
         stage = stages.FlatMap(fn if fn is None else checked_function("flatmap", fn), input_col)
         return self._piped(stage, call("flatmap", fn))
 
@@ -144,6 +245,11 @@ class Pipe(Preparing[T_co]):
             batch_size: The most records in one call.
             input_col: Gives `fn` this column of each record, or a list of these columns.
             one_to_one: Promises one result for each record, whatever its neighbours. A seekable pipe then stays so.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().map_batches(lambda some: ["".join(some)], 3))
+            ['abc', 'd']
         """
         _require(batch_size > 0, f"batch_size must be at least 1, not {batch_size}")
         stage = stages.MapBatches(checked_function("map_batches", fn), batch_size, input_col, one_to_one)
@@ -151,19 +257,46 @@ class Pipe(Preparing[T_co]):
 
     @form
     def header(self, limit: int | None = 10) -> "Pipe[T_co]":
-        """The first `limit` records. Where the pipe has no length, `len` warns and gives the limit."""
+        """The first `limit` records. Where the pipe has no length, `len` warns and gives the limit.
+
+        Args:
+            limit: How many to keep. None keeps all.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().header(2))
+            ['a', 'b']
+        """
         stage = stages.Header(0, None if limit is None else max(operator.index(limit), 0))
         return Stream(Counted(stage, self._flow), self._then(call("header", limit)).cut("take"), self)
 
     @form
     def enumerate(self, starting_index: int = 0) -> "Pipe[tuple[int, T_co]]":
-        """Each record as (number, record). The numbers run over all workers and ranks."""
+        """Each record as (number, record). The numbers run over all workers and ranks.
+
+        Args:
+            starting_index: The first record's number.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().enumerate(1))
+            [(1, 'a'), (2, 'b'), (3, 'c'), (4, 'd')]
+        """
         stage = stages.Enumerate(operator.index(starting_index))
         return Stream(Counted(stage, self._flow), self._then("enumerate()"), self)
 
     @form
     def cycle(self, count: int | None = None) -> "Pipe[T_co]":
-        """The records `count` times, or for ever. An unseeded `shuffle()` before it has a new order each time."""
+        """The records `count` times, or for ever. An unseeded `shuffle()` before it has a new order each time.
+
+        Args:
+            count: The number of passes. None never ends.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().take(2).cycle(2))
+            ['a', 'b', 'a', 'b']
+        """
         times = None if count is None else at_least(0, "count", count)
         return Stream(Looped(self._flow, times), self._then(call("cycle", count)), self)
 
@@ -178,6 +311,12 @@ class Pipe(Preparing[T_co]):
             seed: Decides where each record goes.
             total_length: The number of records. A pipe with no length needs it.
             target: Return only the part of this name.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> train, valid = cp.files("abcd.txt").read_lines().random_split({"train": 3, "valid": 1}, seed=0)
+            >>> len(train), len(valid), sorted(train + valid)
+            (3, 1, ['a', 'b', 'c', 'd'])
         """
         if target is not None and target not in weights:
             raise KeyError(f"target={target!r} is none of the parts, which are {list(weights)}")
@@ -199,13 +338,35 @@ class Pipe(Preparing[T_co]):
 
     @form
     def in_memory_cache(self, size: int | None = None) -> "Stream[T_co]":
-        """Keep the records in memory after the first whole pass. `size` bounds their list, in MB, and not them."""
+        """A stream of the same records, which keeps them in memory after the first whole pass.
+
+        Args:
+            size: A bound in MB on the list that holds them, which does not count the records themselves.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines().map(print).in_memory_cache()
+            >>> _ = list(iter(letters)), list(iter(letters))  # The second pass calls nothing.
+            a
+            b
+            c
+            d
+        """
         flow = Remembered(self._flow, None if size is None else int(size * 2**20) // 8)
         return Stream(flow, Chain(self._then("in_memory_cache()").text), self)
 
     @form
     def set_length(self, length: int) -> "Stream[T_co]":
-        """The same records, with `length` as the answer to `len`."""
+        """A stream of the same records, with `length` as the answer to `len`.
+
+        Args:
+            length: The number of records. It is not checked.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> len(cp.files("abcd.txt").read_lines().filter(str.islower).set_length(4))
+            4
+        """
         _require(length >= 0, f"length must be at least 0, not {length}")
         return Stream(Declared(self._flow, length), self._then(call("set_length", length)), self)
 
@@ -228,6 +389,11 @@ class Pipe(Preparing[T_co]):
             bucket_num: The buckets in a pool, which is shuffled before it is cut into buckets.
             sort_key: Takes a bucket and returns it sorted.
             use_in_batch_shuffle: With False, shuffle through a buffer and not pool by pool.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> sorted(cp.files("abcd.txt").read_lines().bucketbatch(2, sort_key=sorted))
+            [['a', 'b'], ['c', 'd']]
         """
         _require(min(batch_size, batch_num, bucket_num) > 0, "batch_size, batch_num and bucket_num must be at least 1")
         flow, bucket = self._flow, batch_size * batch_num
@@ -260,6 +426,11 @@ class Pipe(Preparing[T_co]):
             max_len: Longer records are left out. By default it is `max_token_count`.
             buffer_size: How many records are held, of which the shortest goes next.
             include_padding: Count each record as long as the longest in its batch.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> [len(batch) for batch in cp.files("abcd.txt").read_lines().max_token_bucketize(3)]
+            [3, 1]
         """
         longest = max_token_count if max_len is None else max_len
         if not 0 <= min_len <= longest <= max_token_count:
@@ -272,18 +443,52 @@ class Pipe(Preparing[T_co]):
 
     @form
     def rows2columnar(self, column_names: Sequence[str] | None = None) -> "Stream[dict[str, list[Any]]]":
-        """Each batch of rows as a dict of columns. Rows that are not dicts need `column_names`."""
+        """Each batch of rows as a dict of columns.
+
+        Args:
+            column_names: The names of a row's values. Rows that are dicts need none, and then it chooses among their
+                keys.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> batches = cp.files("abcd.txt").read_lines().enumerate().batch(4)
+            >>> [dict(columns) for columns in batches.rows2columnar(["n", "x"])]
+            [{'n': [0, 1, 2, 3], 'x': ['a', 'b', 'c', 'd']}]
+        """
         return self._through("rows2columnar", RowsToColumns, column_names)  # type: ignore[no-any-return]
 
     def bucket_by_length(self, batch_size: int | None = None, **options: Any) -> "Pipe[list[T_co]]":
-        """Batches of records of like length. `LengthBucketer` has the arguments."""
+        """Lists of records of like length, which need little padding.
+
+        Args:
+            batch_size: The most records in a list.
+            **options: `max_tokens`, `length`, `pool_size` and `shuffle`, as for `LengthBucketer`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().stream().bucket_by_length(2, shuffle=False))
+            [['a', 'b'], ['c', 'd']]
+        """
         return self._through("bucket_by_length", LengthBucketer, batch_size, **options)  # type: ignore[no-any-return]
 
     @form
     def pack(
         self, length: int, *, pad: int | None = None, whole: bool = False, overflow: Overflow = "split"
     ) -> "Pipe[Row]":
-        """Rows of `length` tokens, as `Records.pack` makes them. Each worker reads all documents, so `save` first."""
+        """Rows of `length` tokens, as `Records.pack` makes them. Each worker reads all documents, so `save` first.
+
+        Args:
+            length: The tokens in a row.
+            pad: Keep the last, short row, filled up with this token.
+            whole: True is an error here, since it needs a seekable pipe.
+            overflow: It applies only with `whole`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> documents = cp.files("abcd.txt").read_lines().stream().tokenize(lambda text: [ord(text)], eos=0)
+            >>> [row["input_ids"].tolist() for row in documents.pack(4)]
+            [[97, 0, 98, 0], [99, 0, 100, 0]]
+        """
         stage = Pack.checked(length, pad, whole, overflow)
         if whole:
             raise CorpusError("pack(whole=True) needs every length beforehand, and this pipe cannot seek. save() it.")
@@ -291,7 +496,17 @@ class Pipe(Preparing[T_co]):
 
     @form
     def locate(self, position: int) -> list[tuple[str, int]]:
-        """Where a record came from. Only a seekable pipe knows that."""
+        """An error: only a seekable pipe knows where a record came from.
+
+        Args:
+            position: Which record.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> cp.files("abcd.txt").read_lines().stream().locate(0)
+            Traceback (most recent call last):
+            corpuspipes._errors.CorpusError: This pipe cannot seek, ...
+        """
         raise CorpusError("This pipe cannot seek, so it cannot locate a record. save() it, which keeps the origins.")
 
     if TYPE_CHECKING:
@@ -310,7 +525,17 @@ class SplitPart:
     _draws: Draws
 
     def override_seed(self, seed: Any) -> Self:
-        """Give this part and the others of its `random_split` another seed."""
+        """Give this part and the others of its `random_split` another seed, and return this part.
+
+        Args:
+            seed: The new seed.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> train, valid = cp.files("abcd.txt").read_lines().random_split({"train": 3, "valid": 1}, seed=0)
+            >>> sorted(train.override_seed(1) + valid)
+            ['a', 'b', 'c', 'd']
+        """
         self._draws.seed = seed
         return self
 

@@ -34,9 +34,8 @@ class Preparing(Steered[T_co]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> texts = cp.files(cp.__file__).read_lines().take(1).map(lambda line: "hi")
-            >>> list(texts.tokenize(lambda text: [ord(letter) for letter in text], eos=0))
-            [[104, 105, 0]]
+            >>> list(cp.files("abcd.txt").read_lines().tokenize(lambda text: list(text.encode()), eos=0))
+            [[97, 0], [98, 0], [99, 0], [100, 0]]
         """
         function = Tokenize(tokenizer, eos, add_special_tokens)
         pipe = type(self).map_batches(self, function, BATCH, one_to_one=True)
@@ -68,10 +67,10 @@ class Preparing(Steered[T_co]):
             overwrite: Save anew if the folder does not match. One that matches is kept.
 
         Example:
-            >>> import tempfile, corpuspipes as cp
-            >>> lines = cp.files(cp.__file__).read_lines().take(3)
-            >>> len(lines.filter(lambda line: line != "").save(tempfile.mkdtemp(), version="1"))
-            2
+            >>> import corpuspipes as cp
+            >>> kept = cp.files("abcd.txt").read_lines().filter(lambda letter: letter > "a").save("kept", version="1")
+            >>> len(kept), kept.to_map_dataset()[0]
+            (3, 'b')
         """
         # Not above: they need Arrow, and the pipes that are built on this class.
         from corpuspipes.datapipes._loading import load, local_folder
@@ -86,8 +85,8 @@ class Preparing(Steered[T_co]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> cp.files(cp.__file__).read_lines().take(3).tokenize(lambda text: [1, 2]).num_tokens
-            6
+            >>> cp.files("abcd.txt").read_lines().tokenize(lambda text: list(text.encode()), eos=0).num_tokens
+            8
         """
         if has_functional_form("num_tokens"):  # A program's own form wins, as with `form`.
             return self.__getattr__("num_tokens")  # type: ignore[no-any-return]

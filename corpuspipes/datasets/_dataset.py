@@ -12,6 +12,19 @@ from corpuspipes.datapipes import Records
 from corpuspipes.datapipes._chains import Chain, call
 from corpuspipes.datasets._types import Decorator, Offset, Root
 
+# What each argument of any dataset means, for the docstrings.
+_ARGUMENTS = {
+    "root": "The cache. The files go in `<root>/datasets/{name}`. By default it is `text` in torch's home.",
+    "split": "A name, which gives one pipe, or a tuple of names, which gives a tuple of pipes. By default {splits}.",
+    "language_code": "The language, one of `cc100.VALID_CODES`.",
+    "language_pair": "The codes of the source and the target language.",
+    "valid_set": 'The evaluation set that the split "valid" reads.',
+    "test_set": 'The evaluation set that the split "test" reads.',
+    "keep": 'How the cache holds the text for seeking: "plain" or "compressed". By default, plain if it is small.',
+    "offset": "Records to skip: one number for every split, or a dict by split.",
+    "verify": "With False, a copy with another hash is accepted.",
+}
+
 
 def dataset(
     splits: Iterable[str], *, homepage: str, licence: str = "unknown", labels: Mapping[int, str] | None = None
@@ -22,7 +35,7 @@ def dataset(
     def decorate(chain: Callable[..., Records[Any]]) -> Callable[..., Any]:
         name, signature = chain.__name__, _signature(chain, known)
 
-        @functools.wraps(chain, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
+        @functools.wraps(chain, assigned=("__module__", "__name__", "__qualname__"))
         def function(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
@@ -39,6 +52,7 @@ def dataset(
             pipes = tuple(map(pipe, _checked_splits(name, wanted, known)))
             return pipes[0] if isinstance(wanted, str) else pipes
 
+        function.__doc__ = _docstring(chain, signature, known)
         vars(function).update(
             __signature__=signature, splits=known, labels=dict(labels or {}), homepage=homepage, licence=licence
         )
@@ -58,6 +72,26 @@ def _signature(chain: Callable[..., Any], splits: tuple[str, ...]) -> inspect.Si
     verify = verify.replace(kind=Parameter.KEYWORD_ONLY, default=True)
     return inspect.Signature(
         [root.replace(default=None, annotation=Root), *own, offset, verify], return_annotation=returns
+    )
+
+
+def _docstring(chain: Callable[..., Any], signature: inspect.Signature, splits: tuple[str, ...]) -> str:
+    name, split = chain.__name__, f"split={splits[0]!r}, " if "split" in signature.parameters else ""
+    return "\n".join(
+        [
+            chain.__doc__ or "",
+            "",
+            "Each split is a seekable pipe. It is downloaded, checked and cached at its first read.",
+            "",
+            "Args:",
+            *(f"    {key}: {_ARGUMENTS[key].format(name=name, splits=splits)}" for key in signature.parameters),
+            "",
+            "Example:",
+            f"    >>> from corpuspipes.datasets import {name}",
+            f"    >>> records = {name}({split}offset=10)",
+            "    >>> next(iter(records)) == records.to_map_dataset()[0]",
+            "    True",
+        ]
     )
 
 
