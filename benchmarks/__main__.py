@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import report, saving, scale, tokens, vectors
+from benchmarks import corpora, report, saving, scale, tokens, vectors
 from benchmarks.cases import CASES, Cases
 
 # Cases with a file of their own: rows(folder, fraction).
@@ -14,6 +14,8 @@ MODULES = {
     "tokenising": saving.tokenising,
     "saved": saving.in_order,
     **tokens.CASES,
+    "corpora": corpora.rows,
+    "shards": corpora.many_shards,
     "vectors": vectors.rows,
 }
 NAMES = (*CASES, *MODULES)

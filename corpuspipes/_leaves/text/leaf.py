@@ -59,6 +59,9 @@ class TextFile(Leaf[T]):
     def block_starts(self) -> Array:
         return even_blocks(len(self), self.open().bytes.size)
 
+    def shortcut(self) -> Callable[[int], list[T]] | None:
+        return self._locate().shortcut()
+
     def __iter__(self) -> Iterator[T]:
         return self.start(lambda: None)
 
