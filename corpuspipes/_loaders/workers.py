@@ -73,6 +73,12 @@ class Workers:
     def read(self, tasks: Callable[[], Iterable[Task]]) -> Iterator[Any]:
         """The batch of each task. `tasks` is a function, because a DataLoader starts its sampler more than once."""
         self._sampler.tasks = tasks
+        if not self._loader.num_workers and not self._loader.pin_memory:
+            # A DataLoader would only add its profiler's marks, which cost as much as reading a small batch.
+            iter(self._loader)  # This draws a seed from torch, on which a program's later random numbers depend.
+            batches, collate = self._loader.dataset, self._loader.collate_fn
+            yield from (collate(batches[task]) for task in tasks())
+            return
         stop_persistent_workers(self._loader, only_if_one_died=True)
         try:
             yield from self._loader
