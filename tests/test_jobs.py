@@ -14,7 +14,7 @@ import pytest
 
 import corpuspipes as cp
 from corpuspipes._cli import main
-from tests.helpers import Child
+from tests.helpers import Child, on_ranks
 
 COUNT = 600
 EXPECTED = [number for number in range(COUNT) if number % 3]
@@ -152,6 +152,15 @@ def test_racing_ranks_read_the_same_records_of_a_random_function(padded, out, lo
         results = [child.result() for child in [Child(rank, version) for _ in range(3)]]
         assert results == [list(cp.load(out))] * 3
         assert [number for number, _ in results[0]] == list(range(COUNT))
+
+
+def test_two_ranks_save_everything_and_then_each_loads_its_share(padded, out):
+    def rank():
+        saved = padded().filter(keep).save(out, version="1")
+        return [number for batch in cp.ResumableLoader(saved, 50, shuffle=True, collate_fn=list) for number in batch]
+
+    first, second = on_ranks(2, rank)
+    assert len(first) == len(second) and sorted(first + second) == EXPECTED
 
 
 def test_a_dead_worker_is_an_error_that_keeps_finished_work(padded, out):
