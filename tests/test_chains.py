@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 import pytest
 import torch.utils.data.datapipes.iter as stock
-from torch.utils.data import ChainDataset, DataLoader, IterDataPipe
+from torch.utils.data import ChainDataset, DataLoader, IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.iter import IterableWrapper
 from torch.utils.data.graph_settings import apply_sharding
 
@@ -55,6 +55,32 @@ def test_a_keyed_map_of_torchdatas_is_filled_whole(numbers):
 
     for make in (IterToMapConverter, lambda pipe: pipe.to_map_datapipe()):
         assert records(make(numbers(100).enumerate()), num_workers=2, sampler=ALL) == ALL
+
+
+def test_torchs_pipes_over_our_map_are_sharded_unless_something_else_does_it(numbers):
+    class ShardsItself(IterDataPipe):
+        def __init__(self, mapped):
+            self.mapped = mapped
+
+        def __iter__(self):
+            yield from self.mapped[get_worker_info().id :: 2]
+
+    mapped = numbers(100).to_map_dataset()
+    for pipe in (
+        mapped.shuffle(),
+        mapped.map(abs).shuffle().sharding_filter(),
+        IterableWrapper(mapped),
+        ShardsItself(mapped),
+    ):
+        assert sorted(records(pipe, num_workers=2)) == ALL
+
+
+@pytest.mark.torchdata09
+def test_a_multiplexer_that_draws_differently_on_each_rank(numbers):
+    from torchdata.datapipes.iter import SampleMultiplexer
+
+    first, second = numbers(50), IterableWrapper(ALL[50:])
+    assert sorted(flat(on_ranks(2, lambda: records(SampleMultiplexer({first: 1, second: 1}))))) == ALL
 
 
 @pytest.mark.parametrize("weights", [[1, 1], [3, 1], [1, 1, 1, 1], [1, 2]])

@@ -1,7 +1,7 @@
 """Random access to any pipe."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex, TypeVar, overload
 
 import numpy as np
@@ -14,13 +14,15 @@ from corpuspipes._leaves.spool import Spooled
 from corpuspipes.datapipes._flows import Flow
 from corpuspipes.datapipes._records import Records
 from corpuspipes.datapipes._steering import samplers
+from corpuspipes.datapipes._steering.graphs import OurMap
 from corpuspipes.datapipes._steering.patches import pin_maps
+from corpuspipes.datapipes._steering.steered import prepare_over_map
 from corpuspipes.datapipes._streams import Fixed, same_everywhere
 
 T_co = TypeVar("T_co", covariant=True)
 
 
-class IterToMapConverter(MapDataPipe[T_co]):
+class IterToMapConverter(OurMap, MapDataPipe[T_co]):
     """Record `i` of a pipe, as a map-style dataset (functional name: `to_map_dataset`).
 
     A seekable pipe is read through its checkpoints. Any other iterable is written once to a temporary file,
@@ -92,6 +94,14 @@ class IterToMapConverter(MapDataPipe[T_co]):
     def to_iter_datapipe(self, indices: Sequence[int] | None = None) -> Records[T_co]:
         """These records, or those at `indices`, as a seekable pipe that shards itself."""
         return self._as_records() if indices is None else Records.select(self._as_records(), indices)
+
+    @property
+    def set_seed(self) -> Callable[[int], None]:
+        """For loaders, which call it on every node as they start. The map's order does not change."""
+        return self._start_epoch
+
+    def _start_epoch(self, seed: int) -> None:
+        prepare_over_map(seed)
 
     def _as_records(self) -> Records[T_co]:
         return Records(Settled(self._plan, seed=0), step=self._text)

@@ -20,10 +20,15 @@ _LOOKED_AT = 8  # A container whose first items hold no pipe is data.
 # The stages of torch and torchdata 0.9 whose records depend on which others they see. Both libraries are closed
 # to new stages. `_ChildDataPipe` is a branch of fork, demux or unzip, and IterableWrapper copies its source.
 _COUNTING = {
-    *("Zipper", "ZipperLongest", "IterKeyZipper", "Multiplexer", "MultiplexerLongest", "SampleMultiplexerDataPipe"),
+    *("Zipper", "ZipperLongest", "IterKeyZipper", "Multiplexer"),
     *("Header", "Enumerator", "IndexAdder", "Cycler", "SplitterIterator", "Sampler", "IterableWrapper"),
     *("_ChildDataPipe", "Grouper", "ParagraphAggregator", "WebDataset", "InMemoryCacheHolder"),
 }
+_JOINING = {"Concater", "MultiplexerLongest", "SampleMultiplexerDataPipe"}  # They give every record of every input.
+
+
+class OurMap:
+    """Marks a map of ours."""
 
 
 class Ours:
@@ -79,14 +84,20 @@ def shards_twice(root: object) -> bool:
     return any(has_method(node, "apply_sharding") and not shards_exactly(node) for node in nodes(root))
 
 
+def repeats_our_map(root: object) -> bool:
+    """Whether every worker would iterate all of a map of ours. A user's class is not asked: it may shard itself."""
+    stock = all(map(insides.stock_name, nodes(root)))
+    return stock and not is_sharded(root) and any(isinstance(node, OurMap) for node in datasets_in(root))
+
+
 def passes_shards_on(node: object) -> bool:
     """Whether it may be given a shard of its inputs. A user's own class is taken to treat each record alone."""
     return insides.stock_name(node) not in _COUNTING and not has_method(node, "apply_sharding")
 
 
 def inputs_to_shard(node: object) -> list[Any]:
-    """All parts of a concatenation. Any other stage may have an input that it needs whole, such as a table."""
-    return [pipe for pipe in inputs_of(node) if insides.stock_name(node) == "Concater" or is_sharded(pipe)]
+    """All inputs of a stage that joins them. Any other stage may have an input that it needs whole, such as a table."""
+    return [pipe for pipe in inputs_of(node) if insides.stock_name(node) in _JOINING or is_sharded(pipe)]
 
 
 def shards_exactly(node: object) -> bool:

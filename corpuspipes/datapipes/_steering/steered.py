@@ -216,6 +216,17 @@ def _prepare(loader: DataLoader[Any], iterator: Any, seed: int) -> None:
             flow.pin()
 
 
+def prepare_over_map(seed: int) -> None:
+    """The same for a pipe of torch's over a map of ours, such as the map's `shuffle()`."""
+    loader, iterator = stack.calling_loader(), stack.calling_iterator()
+    if (
+        loader is not None
+        and iterator is not None
+        and graphs.repeats_our_map(insides.innermost_wrapper(loader)._datapipe)
+    ):
+        _prepare(loader, iterator, seed)
+
+
 def _check_trainers(loader: DataLoader[Any], wrapper: Any, prepared: Any) -> None:
     refusals.check_lightning_resume(loader)
     if isinstance(pipe := wrapper._datapipe, Steered):

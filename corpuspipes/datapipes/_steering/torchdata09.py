@@ -97,7 +97,7 @@ def _prepare_graphs(loader: Any) -> None:
 
     @functools.wraps(original)
     def init(self: Any, datapipe: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(datapipe, IterDataPipe) and graphs.holds_ours(datapipe):
+        if isinstance(datapipe, IterDataPipe) and (graphs.holds_ours(datapipe) or graphs.repeats_our_map(datapipe)):
             datapipe = made_exact(datapipe, Steered)
             for flow in flows_in(datapipe):
                 flow.pin()
