@@ -57,6 +57,8 @@ class Foreign(Flow):
         return joined(map(self._steered, [share]))
 
     def counts(self, shares: Sequence[Share]) -> list[int]:
+        if insides.stock_name(self.pipe) == "LengthSetter":
+            return [len(self.pipe)]
         # Asked of a copy, so that a pass which is under way keeps its share and its seeds.
         return [len(Foreign(self.pipe)._steered(Share.of(0, None, one.shards, one.shard))) for one in shares]
 

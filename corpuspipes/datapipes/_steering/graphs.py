@@ -30,6 +30,9 @@ _JOINING = {"Concater", "MultiplexerLongest", "SampleMultiplexerDataPipe"}  # Th
 class OurMap:
     """Marks a map of ours."""
 
+    def _pin_once(self) -> None:
+        raise NotImplementedError
+
 
 class Ours:
     """Marks a pipe of ours, at which a walk ends."""
@@ -108,6 +111,11 @@ def shards_exactly(node: object) -> bool:
         return not any(map(is_sharded, inputs_of(node)))
     inputs = inputs_to_shard(node)
     return passes_shards_on(node) and bool(inputs) and all(map(shards_exactly, inputs))
+
+
+def needs_rebuilding(root: object) -> bool:
+    """Whether it is built on ours, and several readers would not get each of its records once."""
+    return (holds_ours(root) and not shards_exactly(root)) or repeats_our_map(root)
 
 
 def with_inputs(node: Any, replace: Callable[[Any], Any]) -> Any:

@@ -10,7 +10,6 @@ from torch.utils.data.datapipes.iter import ShardingFilter
 from torch.utils.data.graph_settings import apply_random_seed
 
 from corpuspipes._arguments import at_least
-from corpuspipes._errors import CorpusError
 from corpuspipes._index.dealing import evened
 from corpuspipes._index.graph import inputs_first
 from corpuspipes.datapipes._flows import Flow, Reseeded, Share, Shuffled, Sought
@@ -99,9 +98,6 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
         shards, loader = world_size * asker.workers, stack.calling_loader()
         if loader is not None and (in_runs := runs.runs_for(loader, self._controls()[1].shuffle_of(loader))):
             return sum(self._flow.counts([Share.of(0, None, in_runs.ranks, in_runs.rank)]))
-        if shards > 1 and loader is not None and not graphs.shards_exactly(loader.dataset):
-            # The loader turns this into a TypeError. A foreign stage would catch that one, and guess.
-            raise CorpusError("The number of batches is not known after these stages. Use their functional forms.")
         counts = self._flow.counts([Share.of(0, None, shards, shard) for shard in range(rank, shards, world_size)])
         if len(counts) == 1:
             return counts[0]
