@@ -1,14 +1,16 @@
 """One record of a plain local file, with nothing kept open. It is for shuffles over more files than stay open."""
 
 import os
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from corpuspipes._formats.base import Fault, Format
 from corpuspipes._leaves.text.checkpoints import Checkpoints
 
 
-class Shortcut(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Shortcut:
     """What opening the leaf found out, in a tenth of the leaf's memory."""
 
     path: str
