@@ -12,6 +12,7 @@ import pytest
 from corpuspipes.datasets import DATASETS, NUM_LINES
 from tests.helpers import ROOT, Child, tar_of
 from tests.made_up import serve
+from tests.trainers.ranks import OFFLINE
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 USERS_FILES = {
@@ -58,16 +59,26 @@ def made_up_world(mirror, monkeypatch, file, tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_python_blocks_run(page, made_up_world):
-    has_dataloader2 = importlib.util.find_spec("torchdata.dataloader2")
+def fits_torchdata(block):
+    """No version has both DataLoader2 and nodes. CI runs one of each kind."""
+    parts = re.findall(r"^from torchdata(?:\.| import )(\w+)", block, re.MULTILINE)
+    return all(importlib.util.find_spec(f"torchdata.{part}") for part in parts)
 
+
+def with_needs(page):
+    imported = re.findall(r"^(?:from|import) (accelerate|lightning|transformers)\b", page.read_text(), re.MULTILINE)
+    return pytest.param(page, marks=[pytest.mark.needs(name) for name in set(imported)], id=page.name)
+
+
+@pytest.mark.parametrize("page", [with_needs(page) for page in PAGES if blocks(page)])
+def test_python_blocks_run(page, made_up_world):
     def run():
+        os.environ.update({name: value for name, value in OFFLINE.items() if name.startswith("HF_")})
         os.chdir(made_up_world)
         sys.modules.pop("torchtext", None)  # Another test may have loaded the real one.
         namespace = {}
         for block in blocks(page):
-            if has_dataloader2 or "torchdata.dataloader2" not in block:
+            if fits_torchdata(block):
                 exec(compile(block, page.name, "exec"), namespace)
         return True
 
@@ -76,8 +87,12 @@ def test_python_blocks_run(page, made_up_world):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], path
 
 
 def test_the_table_of_datasets_is_current():
