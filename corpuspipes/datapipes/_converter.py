@@ -27,6 +27,15 @@ class IterToMapConverter(OurMap, MapDataPipe[T_co]):
 
     A seekable pipe is read through its checkpoints. Any other iterable is written once to a temporary file,
     at first use. Unlike torchdata's class of this name, the keys are positions.
+
+    Args:
+        source_datapipe: A pipe, or any other iterable whose records pickle.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> letters = cp.files("abcd.txt").read_lines().to_map_dataset()
+        >>> len(letters), letters[0], letters[-1], letters[1:3]
+        (4, 'a', 'd', ['b', 'c'])
     """
 
     def __init__(self, source_datapipe: Iterable[T_co]) -> None:
@@ -88,16 +97,42 @@ class IterToMapConverter(OurMap, MapDataPipe[T_co]):
     __str__ = __repr__
 
     def locate(self, position: int) -> list[tuple[str, int]]:
-        """The (file, record number) of everything that went into record `position`, as `Records.locate` gives."""
+        """The (file, record number) of everything that went into record `position`, as `Records.locate` gives.
+
+        Args:
+            position: Which record of this map, from 0.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> cp.files("abcd.txt").read_lines().to_map_dataset().locate(2)
+            [('...abcd.txt', 2)]
+        """
         return origins_of(self._open(), position)
 
     def to_iter_datapipe(self, indices: Sequence[int] | None = None) -> Records[T_co]:
-        """These records, or those at `indices`, as a seekable pipe that shards itself."""
+        """These records, or those at `indices`, as a seekable pipe that shards itself.
+
+        Args:
+            indices: The positions to read, in that order. By default all.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.datapipes.IterToMapConverter(["red", "kite"]).to_iter_datapipe([1]))
+            ['kite']
+        """
         return self._as_records() if indices is None else Records.select(self._as_records(), indices)
 
     @property
     def set_seed(self) -> Callable[[int], None]:
-        """For loaders, which call it on every node as they start. The map's order does not change."""
+        """For loaders, which call it on every node as they start. The map's order does not change.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines().to_map_dataset()
+            >>> letters.set_seed(7)
+            >>> letters[0]
+            'a'
+        """
         return self._start_epoch
 
     def _start_epoch(self, seed: int) -> None:

@@ -30,10 +30,16 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Records(Pipe[T_co]):
-    """A seekable IterDataPipe: what every dataset and every `read_*` stage gives.
+    """A seekable pipe, which has a length and goes straight to any record. Datasets and readers give one.
 
-    It has a length and shards itself under any loader. The methods here keep it seekable, and a chain of them equals
-    the same operations on a list. Other forms, such as `filter` and `batch`, give a stream, which cannot seek.
+    It is an IterDataPipe that shards itself under any loader. A chain of its methods equals the same operations on a
+    list. Some, such as `filter` and `batch`, give a stream, which can only be read from its start.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> letters = cp.files("abcd.txt").read_lines()
+        >>> isinstance(letters, cp.Records), len(letters), list(letters.skip(2))
+        (True, 4, ['c', 'd'])
     """
 
     _flow: Sought
@@ -71,11 +77,29 @@ class Records(Pipe[T_co]):
         self._chain = self._chain.reshuffled() if shuffle else Chain(self._chain.text)
 
     def skip(self, offset: int) -> "Records[T_co]":
-        """Drop the first `offset` records, without reading them."""
+        """The records after the first `offset`, which are not read.
+
+        Args:
+            offset: How many to drop, in all and not in each worker. Past the end is no error.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().skip(3))
+            ['d']
+        """
         return cast("Records[T_co]", super().skip(offset))
 
     def take(self, count: int) -> "Records[T_co]":
-        """Keep the first `count` records."""
+        """The first `count` records.
+
+        Args:
+            count: How many to keep, in all and not in each worker. Past the end is no error.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().take(2))
+            ['a', 'b']
+        """
         return self._seeking(View(Slice, self._plan, start=0, stop=at_least(0, "count", count)), super().take(count))
 
     @overload
@@ -83,7 +107,18 @@ class Records(Pipe[T_co]):
     @overload
     def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> Pipe[Any]: ...
     def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> Pipe[Any]:
-        """Apply `fn` to each record as it is read. With columns this is torch's `map`, which cannot seek."""
+        """`fn` of each record, computed as it is read. With columns this is torch's `map`, which cannot seek.
+
+        Args:
+            fn: Takes a record, and returns the new one.
+            input_col: Gives the function this column of each record, or these columns as its arguments.
+            output_col: The column that gets the result. By default it replaces the input.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().map(str.upper))
+            ['A', 'B', 'C', 'D']
+        """
         stream = super().map(fn, input_col, output_col)
         if input_col is not None or output_col is not None:
             return stream
@@ -150,7 +185,17 @@ class Records(Pipe[T_co]):
     @overload
     def concat(self, *datapipes: IterDataPipe[Any]) -> Pipe[Any]: ...
     def concat(self, *datapipes: Any) -> Pipe[Any]:
-        """These records and then the others', as `+` gives. Seekable if all of them are."""
+        """These records and then the others', as `+` gives. Seekable if all of them are.
+
+        Args:
+            *datapipes: The pipes that follow, in order.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines()
+            >>> list(letters.skip(3).concat(letters.take(1)))
+            ['d', 'a']
+        """
         stream = super().concat(*datapipes)
         if not all(isinstance(pipe, Records) for pipe in datapipes):
             return stream
@@ -171,6 +216,15 @@ class Records(Pipe[T_co]):
         """Tuples of the records at each position. Seekable if all the pipes are; their lengths must then be equal.
 
         After `header`, `enumerate`, `cycle` or `random_split` it ends with the shortest pipe, as torchdata's does.
+
+        Args:
+            *datapipes: The pipes that give the tuples' other items.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines()
+            >>> list(letters.take(2).zip(letters.skip(2)))
+            [('a', 'c'), ('b', 'd')]
         """
         stream, sides = super().zip(*datapipes), (self, *datapipes)
         if not all(isinstance(pipe, Records) for pipe in datapipes):
@@ -183,13 +237,31 @@ class Records(Pipe[T_co]):
 
     @form
     def header(self, limit: int | None = 10) -> "Records[T_co]":
-        """The first `limit` records."""
+        """The first `limit` records. It is torchdata's name for `take`.
+
+        Args:
+            limit: How many to keep. None keeps all.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().header(2))
+            ['a', 'b']
+        """
         plan = View(Slice, self._plan, start=0, stop=None if limit is None else max(operator.index(limit), 0))
         return self._seeking(plan, Pipe.header(self, limit), once_streamed=True)
 
     @form
     def enumerate(self, starting_index: int = 0) -> "Records[tuple[int, T_co]]":
-        """Each record as (number, record). A record keeps its number when a loader shuffles or shards."""
+        """Each record as (number, record). A record keeps its number when a loader shuffles or shards.
+
+        Args:
+            starting_index: The first record's number.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().enumerate(1))
+            [(1, 'a'), (2, 'b'), (3, 'c'), (4, 'd')]
+        """
         plan = View(Enumerated, self._plan, start=operator.index(starting_index))
         return self._seeking(plan, Pipe.enumerate(self, starting_index), once_streamed=True)
 
@@ -199,7 +271,16 @@ class Records(Pipe[T_co]):
     def cycle(self, count: None = None) -> Pipe[T_co]: ...
     @form
     def cycle(self, count: int | None = None) -> Pipe[T_co]:
-        """The records `count` times, or as a stream for ever. An unseeded `shuffle()` has a new order each time."""
+        """The records `count` times, or as a stream for ever. An unseeded `shuffle()` has a new order each time.
+
+        Args:
+            count: The number of passes. None never ends.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().take(2).cycle(2))
+            ['a', 'b', 'a', 'b']
+        """
         stream = Pipe.cycle(self, count)
         return stream if count is None else self._seeking(Cycled(self._plan, int(count)), stream, once_streamed=True)
 
@@ -212,7 +293,19 @@ class Records(Pipe[T_co]):
         *,
         one_to_one: bool = False,
     ) -> Any:
-        """The items of `fn(records)`, for `batch_size` records at a time. Seekable with `one_to_one=True`."""
+        """The items of `fn(records)`, for `batch_size` records at a time. Seekable with `one_to_one=True`.
+
+        Args:
+            fn: Takes a list of records, and returns any number of results.
+            batch_size: The most records in one call.
+            input_col: Gives `fn` this column of each record, or a list of these columns.
+            one_to_one: Promises one result for each record, whatever its neighbours.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().map_batches(lambda some: ["".join(some)], 3))
+            ['abc', 'd']
+        """
         stream: Any = Pipe.map_batches(self, fn, batch_size, input_col, one_to_one=one_to_one)
         return (
             self._seeking(View(Transformed, self._plan, transform=stream._flow.stage), stream) if one_to_one else stream
@@ -229,7 +322,16 @@ class Records(Pipe[T_co]):
 
     @form
     def select(self, positions: Iterable[int]) -> "Records[T_co]":
-        """The records at `positions`, in that order. They may repeat, and negative ones count from the end."""
+        """The records at `positions`, in that order.
+
+        Args:
+            positions: Integers, as a list, range or array. They may repeat, and negative ones count from the end.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().select([2, 0, -1]))
+            ['c', 'a', 'd']
+        """
         chosen: Any = positions
         if not isinstance(positions, range):
             chosen = np.asarray(positions if hasattr(positions, "__array__") else list(positions))
@@ -240,7 +342,17 @@ class Records(Pipe[T_co]):
 
     @form
     def shard(self, count: int, number: int) -> "Records[T_co]":
-        """Part `number`, from 0, of `count` contiguous parts whose lengths differ by at most one."""
+        """One of `count` contiguous parts, whose lengths differ by at most one. Loaders need no such call.
+
+        Args:
+            count: The number of parts.
+            number: Which part, from 0.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().shard(2, 1))
+            ['c', 'd']
+        """
         count, number = at_least(1, "count", count), at_least(0, "number", number)
         if number >= count:
             raise ValueError(f"number must be below count, and they are {number} and {count}")
@@ -274,7 +386,17 @@ class Records(Pipe[T_co]):
         return Records(plan, self, step=call("pack", length, pad=pad, whole=whole or None))
 
     def bucket_by_length(self, batch_size: int | None = None, **options: Any) -> Any:
-        """Lists of records of like length: seekable for stored tokens. `LengthBucketer` has the arguments."""
+        """Lists of records of like length, which need little padding. Over stored tokens the result is seekable.
+
+        Args:
+            batch_size: The most records in a list.
+            **options: `max_tokens`, `length`, `pool_size` and `shuffle`, as for `LengthBucketer`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().bucket_by_length(2, shuffle=False))
+            [['a', 'b'], ['c', 'd']]
+        """
         if (plan := buckets_over(self._plan, batch_size, **options)) is None:
             return super().bucket_by_length(batch_size, **options)
         return Records(plan, self, step=call("bucket_by_length", batch_size=batch_size, **options))
@@ -288,8 +410,8 @@ class Records(Pipe[T_co]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> cp.files(cp.__file__).read_lines().skip(2).locate(1) == [(cp.__file__, 3)]
-            True
+            >>> cp.files("abcd.txt").read_lines().skip(2).locate(1)
+            [('...abcd.txt', 3)]
         """
         if self._plan.reshuffles():
             raise CorpusError(
@@ -299,7 +421,18 @@ class Records(Pipe[T_co]):
         return origins_of(self._plan.open(Epoch(None)), position)
 
     def even_shards(self, how: Evening = "drop") -> "Records[T_co]":
-        """Give every shard as many records, by dropping the last few or by repeating the first few."""
+        """The same records, of which each worker of each rank gets equally many, so that no rank waits for another.
+
+        Args:
+            how: "drop" leaves out the last few, and "pad" repeats the first few: fewer than there are readers.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines().even_shards("drop")
+            >>> letters.apply_sharding(3, 0)  # As a loader does for the first of three ranks.
+            >>> list(letters)
+            ['a']
+        """
         if how not in ("drop", "pad"):
             raise ValueError(f"how must be 'drop' or 'pad', not {how!r}")
         # A view of everything, so that a later + nests this pipe. Loader states depend on that.
@@ -316,8 +449,8 @@ class Records(Pipe[T_co]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> len(cp.files(cp.__file__).read_lines().build_index(workers=2)) > 0
-            True
+            >>> len(cp.files("abcd.txt").read_lines().build_index(workers=2))
+            4
         """
         for plan in self._plan.every_plan():
             plan.build_checkpoints(None if workers is None else at_least(1, "workers", workers), executor)

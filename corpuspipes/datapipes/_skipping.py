@@ -26,6 +26,15 @@ class OffsetSkipper(Unwrapped[T_co], IterDataPipe[T_co]):
 
     A seekable pipe seeks past them and stays seekable. Any other pipe is counted and discarded. Either way
     `offset` records are dropped in all, however many workers read the result.
+
+    Args:
+        source_datapipe: Any pipe.
+        offset: How many records to drop.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> list(cp.datapipes.OffsetSkipper(cp.files("abcd.txt").read_lines(), 3))
+        ['d']
     """
 
     def __new__(cls, source_datapipe: object = None, offset: int = 0) -> Self:

@@ -148,7 +148,13 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
 
     @property
     def set_shuffle(self) -> Callable[..., Self]:
-        """`set_shuffle(shuffle=True)` switches shuffling each epoch on or off, and returns this pipe."""
+        """`set_shuffle(shuffle=True)` switches shuffling each epoch on or off, and returns this pipe.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().shuffle().set_shuffle(False))
+            ['a', 'b', 'c', 'd']
+        """
 
         def set_shuffle(shuffle: bool = True) -> Any:
             self._switch_shuffle(bool(shuffle))
@@ -164,7 +170,14 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
 
     @property
     def set_seed(self) -> Callable[[int], Self]:
-        """`set_seed(seed)` seeds the passes that no loader seeds, and returns this pipe."""
+        """`set_seed(seed)` seeds the passes that no loader seeds, and returns this pipe.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> first, second = (cp.files("abcd.txt").read_lines().shuffle().set_seed(7) for _ in range(2))
+            >>> list(first) == list(second)
+            True
+        """
 
         def set_seed(seed: int) -> Any:
             self._seed = seed
@@ -175,7 +188,15 @@ class Steered(graphs.Ours, insides.Unwrapped[T_co], IterDataPipe[T_co]):
 
     @property
     def apply_sharding(self) -> Callable[..., None]:
-        """`apply_sharding(shards, shard)` limits this pipe to one shard, until a loader sets another."""
+        """`apply_sharding(shards, shard)` limits this pipe to one shard, until a loader sets another.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines()
+            >>> letters.apply_sharding(2, 1)
+            >>> list(letters)
+            ['b', 'd']
+        """
         return lambda *args, **kwargs: self._controls()[0].apply_sharding(*args, **kwargs)
 
 

@@ -1,0 +1,96 @@
+"""Every public name has a docstring with its arguments and an example that runs, and is in docs/api.md."""
+
+import argparse
+import doctest
+import functools
+import importlib
+import inspect
+import io
+import os
+import re
+
+import corpuspipes as cp
+import corpuspipes.compat
+from corpuspipes._cli.arguments import parser
+from corpuspipes.compat._install import _MODULES
+from corpuspipes.datapipes._file_stage import FileStage
+from corpuspipes.datapipes._mix import Mixture
+from corpuspipes.datapipes._pipe import SplitPart, Stream
+from tests.helpers import ROOT, Child
+from tests.test_docs import made_up_world  # noqa: F401 - a fixture
+
+OURS = [cp, cp.datapipes, cp.datasets, cp.compat]
+TORCHTEXTS = [importlib.import_module(f"corpuspipes.compat.{file}") for files in _MODULES.values() for file in files]
+RETURNED = [Stream, FileStage, Mixture, SplitPart]  # Users meet these, and never name them.
+
+
+def public(modules, returned=()):
+    """Each function, class and method, by a name under which it is reached."""
+    exported = [getattr(module, name) for module in modules for name in module.__all__]
+    found = {value: value.__name__ for value in exported if inspect.isclass(value) or inspect.isfunction(value)}
+    for kind in [*filter(inspect.isclass, found), *returned]:
+        ours = (base for base in kind.__mro__ if base.__module__.startswith("corpuspipes"))
+        for name in [name for base in ours for name in vars(base) if not name.startswith("_")]:
+            member = getattr(kind, name)
+            if name == "forward":  # torch's hook. The class's docstring says what a call gives.
+                continue
+            if callable(member) or isinstance(member, property | functools.cached_property):
+                found.setdefault(member, f"{kind.__name__}.{name}")
+    return found
+
+
+def arguments(value):
+    if value is cp.Records:  # Its constructor is private.
+        return []
+    if inspect.isclass(value):
+        value = value.__init__
+    if not inspect.isfunction(value) or not value.__module__.startswith("corpuspipes"):
+        return []
+    return [name for name in inspect.signature(value).parameters if name != "self"]
+
+
+def lacks(value):
+    text = inspect.cleandoc(value.__doc__ or "")
+    summary, _, listed = text.partition("\nExample:")[0].partition("\nArgs:")
+    described = re.findall(r"^    \**(\w+): \S", listed, re.MULTILINE)
+    is_abstract = getattr(value, "__isabstractmethod__", False)  # Only its class's example can run it.
+    return [
+        *["a summary"] * (not summary.strip()),
+        *(f"the argument {name}" for name in arguments(value) if name not in described),
+        *["an example"] * ("\nExample:\n    >>> " not in text and not is_abstract),
+    ]
+
+
+def test_every_docstring_has_its_arguments_and_an_example():
+    found = public([*OURS, *TORCHTEXTS], RETURNED)
+    assert {"files", "Records.header", "Stream.header", "Cacher.read_json", "CC100", "AddToken"} < {*found.values()}
+    assert {name: lacks(value) for value, name in found.items() if lacks(value)} == {}
+
+
+def test_every_example_runs(made_up_world):  # noqa: F811 - the fixture
+    """Those of compat need models and vectors, and run in test_compat_answers.py."""
+
+    def run():
+        os.chdir(made_up_world)
+        runner, report = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS), io.StringIO()
+        for value, name in public([cp, cp.datapipes, cp.datasets], RETURNED).items():
+            runner.run(doctest.DocTestParser().get_doctest(value.__doc__, {}, name, None, 0), out=report.write)
+        return runner.tries, report.getvalue()
+
+    tries, failures = Child(run).result()
+    assert not failures, failures
+    assert tries > 300
+
+
+def test_the_api_page_has_every_name_argument_command_and_flag():
+    page = (ROOT / "docs/api.md").read_text()
+    words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`\n]+)`", page))))
+    wanted = {name for module in (cp, cp.datapipes, cp.compat) for name in module.__all__}
+    for value, name in public(OURS, RETURNED).items():
+        wanted |= {*arguments(value), *([] if name in cp.datasets.DATASETS else [name.rpartition(".")[2]])}
+    (commands,) = (action.choices for action in parser()._actions if isinstance(action, argparse._SubParsersAction))
+    wanted |= {
+        *commands,
+        *(flag for sub in commands.values() for act in sub._actions for flag in act.option_strings[:1]),
+    }
+    assert sorted(wanted - words) == ["old"]  # Vocab takes the old API's arguments only to refuse them.
