@@ -190,18 +190,18 @@ def is_ours(pipe):
     return hasattr(type(pipe), "set_shuffle") and hasattr(type(pipe), "header")
 
 
-def source(pick, files, foreign):
+def source(pick, numbers, foreign):
     start, stop = sorted(pick.choices(range(61), k=2)) if pick.random() < 0.3 else (0, pick.randrange(20, 61))
     items = list(range(start, stop))
     if foreign and pick.random() < 0.5:
         pipe = IterableWrapper(items)
         return (pipe.sharding_filter() if pick.random() < 0.3 else pipe), items
-    return files.read_lines().map(int).take(stop).skip(start), items
+    return numbers.take(stop).skip(start), items
 
 
-def random_chain(pick, files, depth, side=False):
+def random_chain(pick, numbers, depth, side=False):
     """A pipe, its records, the steps that made it, and whether the list has their order."""
-    (pipe, items), steps, ordered = source(pick, files, side), [], True
+    (pipe, items), steps, ordered = source(pick, numbers, side), [], True
     for _ in range(pick.randint(0 if side else 1, depth)):
         new_forms = HAS_09 or is_ours(pipe)
         choices = ANY_ORDER | JOINING | REORDERING | (ANY_ORDER_NEW | REORDERING_NEW if new_forms else {})
@@ -212,7 +212,7 @@ def random_chain(pick, files, depth, side=False):
             choices |= SEEKING if isinstance(pipe, cp.Records) else {}
         name = pick.choice([name for name in choices for _ in range(1 if name in REORDERING | REORDERING_NEW else 3)])
         if name in JOINING or name in PAIRING:
-            other, its_items, its_steps, its_order = random_chain(pick, files, depth // 3, side=True)
+            other, its_items, its_steps, its_order = random_chain(pick, numbers, depth // 3, side=True)
             if (name in PAIRING and not its_order) or (side and not is_ours(pipe)):
                 continue
             pipe, items = choices[name](pipe, items, other, its_items)
@@ -264,8 +264,8 @@ def check(folder, seed, count, depth=6):
     warnings.simplefilter("ignore")
     torch.manual_seed(seed)
     Path(folder, "numbers").write_text("".join(f"{i}\n" for i in range(61)))
-    pick, files = random.Random(seed), cp.files(Path(folder, "numbers"), index_dir=folder)
-    chains = [random_chain(pick, files, depth) for _ in range(count)]
+    pick, numbers = random.Random(seed), cp.files(Path(folder, "numbers"), index_dir=folder).read_lines().map(int)
+    chains = [random_chain(pick, numbers, depth) for _ in range(count)]
     parts = [pipe.map(partial(tagged, tag)) for tag, (pipe, *_) in enumerate(chains)]
     # As a user's stage over them, the loader meets each chain as it is. Joined to a pipe of ours, it meets ours.
     both = {"a foreign root": Mine(*parts), "our root": positions(0).concat(*parts)}
