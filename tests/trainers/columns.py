@@ -118,6 +118,7 @@ class Checkpoints(transformers.TrainerCallback):
             control.should_save, self.steps["mid"] = True, state.global_step
 
     def on_epoch_end(self, args, state, control, **_):
+        control.should_training_stop |= self.model.epoch == EPOCHS - 1
         if self.saving and self.model.epoch == 0:
             control.should_save, self.steps["end"] = True, state.global_step
 
@@ -135,7 +136,7 @@ class WithTrainer(Column):
             save_strategy="no",
             logging_strategy="no",
             num_train_epochs=EPOCHS,
-            max_steps=EPOCHS * -(-cell.count // (BATCH * cell.ranks)) if cell.row == "stream" else -1,
+            max_steps=1000 if cell.row == "stream" else -1,  # Its batches vary in number. The callback ends the run.
             per_device_train_batch_size=BATCH,
             per_device_eval_batch_size=BATCH,
             dataloader_num_workers=cell.workers,
