@@ -83,3 +83,6 @@ def _fetched(folder):
                 next(iter(resumed))
                 window = size * WINDOW / sum(round(path.stat().st_size / 2**20) for path in folder.glob("?.jsonl"))
                 yield Row("Fetched before a resumed run's first batch", sent(), "one window", window, "MB", 1)
+
+
+CASES = {"blocks": rows}

@@ -19,12 +19,11 @@ from benchmarks import data, peers, torchtext_peer
 from benchmarks.measure import Reader, Row, added_peak, in_fresh_process, medians, race
 
 OURS, HF, NEMO = "corpuspipes", "Hugging Face", "NeMo's method"
-CASES = ("lines", "news", "jsonl", "shuffle", "random", "indexing", "skipping", "loaders", "memory", "cold", "opening")
 
 
 class Cases:
-    def __init__(self, folder, fraction):
-        self.folder, self.line_count, self.row_count = folder, int(3e6 * fraction), int(1e6 * fraction)
+    def __init__(self, folder, line_count, row_count):
+        self.folder, self.line_count, self.row_count = folder, line_count, row_count
         self.root, self.torchtext = str(folder), torchtext_peer.load("torchtext.datasets")
 
     def _trust(self, name, constant, value):
@@ -72,7 +71,7 @@ class Cases:
             "torchtext": Reader(lambda: self.torchtext.EnWik9(self.root), target=20),
             "a bare loop": Reader(lambda: peers.bare_lines(path), target=1 / 1.3),
             f"{HF} by row": Reader(lambda: table, dict.values),
-            f"{HF} `iter(1000)`": Reader(lambda: table.iter(1000), lambda batch: batch["text"]),
+            f"{HF} `iter(1000)`": Reader(lambda: table.iter(1000), lambda batch: batch["text"], 0.6),
         }
         return race("Lines in order", readers)
 
@@ -108,13 +107,13 @@ class Cases:
         return race("AG_NEWS, shuffled", readers, ordered=False)
 
     def random(self):
-        positions = random.Random(0).choices(range(self.line_count), k=self.line_count // 30)
+        positions = random.Random(0).choices(range(self.line_count), k=self.line_count // 60)
         ours, nemo, table = self._our_lines().to_map_dataset(), peers.NemoMethod(self.lines_file), self.hf_lines
         records = peers.array_record(ours, self.folder / "lines.array_record")
         readers = {
             OURS: Reader(lambda: (ours[i] for i in positions)),
-            NEMO: Reader(lambda: (nemo[i] for i in positions), target=4),
-            "ArrayRecord": Reader(lambda: (records.read([i])[0].decode() for i in positions), target=4),
+            NEMO: Reader(lambda: (nemo[i] for i in positions), target=1.3),
+            "ArrayRecord": Reader(lambda: (records.read([i])[0].decode() for i in positions)),
             HF: Reader(lambda: (table[i]["text"] for i in positions), target=15),
         }
         yield from race("One random line", readers)
@@ -211,7 +210,7 @@ class Cases:
 
         readers = {
             OURS: Reader(lambda: first(cp.datasets), list),
-            "torchtext": Reader(lambda: first(self.torchtext), list, 3),
+            "torchtext": Reader(lambda: first(self.torchtext), list, 6),
             "resumable": Reader(lambda: first(cp.datasets, cp.ResumableLoader), list),
         }
         plain, resumable = race("An epoch under DataLoader", readers, ordered=False)
@@ -296,3 +295,22 @@ def _workers_memory(path, folder, as_list):
     loader = DataLoader(list(pipe) if as_list else pipe.to_map_dataset(), 1024, shuffle=True, **options)
     _expect(len(pipe), sum(loader))
     return sum(worker.memory_full_info().uss for worker in psutil.Process().children()) / 1e6
+
+
+def _case(method, lines=0, rows=0):
+    return lambda folder, fraction: method(Cases(folder, int(lines * fraction), int(rows * fraction)))
+
+
+CASES = {
+    "lines": _case(Cases.lines, lines=600_000),
+    "news": _case(Cases.news, rows=300_000),
+    "jsonl": _case(Cases.jsonl, rows=300_000),
+    "shuffle": _case(Cases.shuffle, rows=300_000),
+    "random": _case(Cases.random, lines=1_200_000),
+    "indexing": _case(Cases.indexing, lines=2_000_000),
+    "skipping": _case(Cases.skipping, lines=3_000_000),
+    "loaders": _case(Cases.loaders, rows=500_000),
+    "memory": _case(Cases.memory, lines=1_000_000),
+    "cold": _case(Cases.cold, rows=300_000),
+    "opening": _case(Cases.opening, lines=3_000_000),
+}

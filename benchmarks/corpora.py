@@ -16,15 +16,14 @@ import pyarrow.parquet as pq
 
 import corpuspipes as cp
 from benchmarks import data, peers
-from benchmarks.measure import Reader, Row, race
+from benchmarks.data import ROOT
+from benchmarks.measure import Reader, Row, in_turns, race
 from corpuspipes._storage.compression import zstd
 from tests.range_server import RangeServer
 
 OURS, HF = "corpuspipes", "Hugging Face, streaming"
 SHARDS = 4
 DELAY = 0.02
-RELEASE = "3f52514"
-ROOT = Path(__file__).parent.parent
 
 
 def rows(folder, fraction):
@@ -35,7 +34,7 @@ def rows(folder, fraction):
 
 def _shards(folder, each):
     """Documents of about 1.2 KB."""
-    sentences = list(data._sentences(37))
+    sentences = data._sentences(37)
     for shard in range(SHARDS):
         pick = random.Random(shard)
         records = [
@@ -139,8 +138,7 @@ print(count, seconds, megabytes("RssAnon") - before)
 def many_shards(folder, fraction):
     """A new process each time, beside the first release, which is taken from this repository's history."""
     folder, count = Path(tempfile.mkdtemp(dir=folder)), int(20_000 * fraction)
-    archive = subprocess.run(["git", "archive", RELEASE, "corpuspipes"], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
+    data.first_release(folder)
     (folder / "data").mkdir()
     for i in range(count):
         (folder / "data" / f"{i:06}.txt").write_text("".join(f"{i} {line}\n" for line in range(20)))
@@ -152,10 +150,15 @@ def many_shards(folder, fraction):
         return [float(figure) for figure in done.stdout.split()]
 
     run(ROOT, "index")  # The release opens the same checkpoints.
-    (found, ours, our_memory), (expected, theirs, their_memory) = run(ROOT, "warm"), run(folder, "warm")
+    (found, ours, our_memory), (expected, theirs, their_memory) = in_turns(
+        lambda: run(ROOT, "warm"), lambda: run(folder, "warm")
+    )
     if not found == expected == 20 * count:
         raise AssertionError(f"The counts differ: {found} and {expected}")
     return [
         Row(f"Warm `len` of {count:,} files", ours, "0.1.0", theirs, "s", 10),
         Row("Memory, after 10,000 shuffled records of them", our_memory, "0.1.0", their_memory, "MB"),
     ]
+
+
+CASES = {"corpora": rows, "many_shards": many_shards}

@@ -4,24 +4,27 @@ import hashlib
 import json
 import random
 import string
+import subprocess
 import tarfile
 import zipfile
+from functools import cache
+from pathlib import Path
 
 DISTINCT = 100_000
+ROOT = Path(__file__).parent.parent
+_FIRST_RELEASE = "3f52514"
 
 
+@cache
 def _sentences(words_each):
     """One sentence in a hundred holds a character outside Latin-1, as edited English text does."""
     pick = random.Random(0)
     words = ["".join(pick.choices(string.ascii_lowercase, k=pick.randint(2, 8))) for _ in range(5000)]
-    for i in range(DISTINCT):
-        yield " ".join(pick.choices(words, k=pick.randint(words_each // 2, words_each * 3 // 2))) + "\u201d" * (
-            i % 100 == 0
-        )
+    sentences = (pick.choices(words, k=pick.randint(words_each // 2, words_each * 3 // 2)) for _ in range(DISTINCT))
+    return [" ".join(sentence) + "\u201d" * (i % 100 == 0) for i, sentence in enumerate(sentences)]
 
 
 def _write(path, count, sentences, line):
-    sentences = list(sentences)
     with open(path, "w", encoding="utf-8", newline="") as file:
         file.writelines(line(i, sentences[i % DISTINCT]) for i in range(count))
     return path
@@ -55,6 +58,13 @@ def tarred(path, source, member):
     with tarfile.open(path, "w:gz", compresslevel=1) as archive:
         archive.add(source, member)
     return path
+
+
+def first_release(folder):
+    """Put that package into `folder`, from this repository's history."""
+    archive = subprocess.check_output(["git", "archive", _FIRST_RELEASE, "corpuspipes"], cwd=ROOT)
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    return folder
 
 
 def md5(path):

@@ -1,10 +1,10 @@
 """Timing, checking and the rows of the table."""
 
 import gc
+import math
 import multiprocessing
 import re
 import statistics
-import sys
 import time
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor
@@ -14,8 +14,24 @@ from pathlib import Path
 
 import numpy as np
 
-RUNS = 7
-SECONDS_FOR_REPEATS = 10
+FEWEST_TURNS, MOST_TURNS = 3, 7
+SECONDS_FOR_REPEATS = 2  # A function that has taken so long sits out the turns after the fewest.
+
+
+class Median(float):
+    """The median of some turns, which it keeps through a change of unit."""
+
+    def __new__(cls, turns):
+        turns = list(turns)
+        median = super().__new__(cls, statistics.median(turns))
+        median.turns = turns
+        return median
+
+    def __mul__(self, factor):
+        return Median(turn * factor for turn in self.turns)
+
+    def __truediv__(self, divisor):
+        return Median(turn / divisor for turn in self.turns)
 
 
 @dataclass
@@ -29,22 +45,38 @@ class Row:
     unit: str
     target: float | None = None
 
+    def ratios(self):
+        """One for each turn that both took, or just one for what is counted and not timed."""
+        ours, theirs = (getattr(figure, "turns", [figure]) for figure in (self.ours, self.theirs))
+        return [their / our if our else math.inf for our, their in zip(ours, theirs, strict=False)]
+
     @property
     def ratio(self):
-        return self.theirs / self.ours
+        return statistics.median(self.ratios())
 
 
 def medians(runs):
     """The median seconds of each function. They take turns, so that a noisy moment falls on all of them."""
     times = {name: [] for name in runs}
-    for _ in range(RUNS):
-        for name, run in runs.items():
-            if sum(times[name]) < SECONDS_FOR_REPEATS:
-                gc.collect()
-                start = time.perf_counter()
-                run()
-                times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+    gc.collect()
+    gc.freeze()  # Or each collection would walk through every imported library.
+    try:
+        for turn in range(MOST_TURNS):
+            for name, run in runs.items():
+                if turn < FEWEST_TURNS or sum(times[name]) < SECONDS_FOR_REPEATS:
+                    gc.collect()
+                    start = time.perf_counter()
+                    run()
+                    times[name].append(time.perf_counter() - start)
+    finally:
+        gc.unfreeze()
+    return {name: Median(seconds) for name, seconds in times.items()}
+
+
+def in_turns(*functions):
+    """For functions that measure themselves and return several figures: each one's medians."""
+    turns = [[function() for function in functions] for _ in range(FEWEST_TURNS)]
+    return [[Median(figure) for figure in zip(*results, strict=True)] for results in zip(*turns, strict=True)]
 
 
 @dataclass
@@ -58,7 +90,6 @@ class Reader:
 
 def race(work, readers, ordered=True):
     """Check that all give the records of the first, which is ours, and then time them. Returns ns a record."""
-    print(work, file=sys.stderr)
     expected = None
     for name, reader in readers.items():
         hashes = np.fromiter(map(hash, chain.from_iterable(map(reader.records, reader.read()))), np.int64)

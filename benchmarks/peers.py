@@ -33,6 +33,9 @@ class NemoMethod:
         self.ends = np.asarray(np.where(self.text == 10)[0].tolist(), np.int64)
         self.files = np.cumsum([len(self.ends)])
 
+    def __len__(self):
+        return len(self.ends)
+
     def __getitem__(self, i):
         file = np.digitize(i, self.files)
         i -= self.files[file - 1] if file else 0

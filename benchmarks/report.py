@@ -5,22 +5,28 @@ def _figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def table(rows):
-    lines, previous = (
-        ["| Work | corpuspipes | Compared with | Theirs | Ratio | Target |", "|---|--:|---|--:|--:|---|"],
-        None,
-    )
+def _spread(row):
+    ratios = row.ratios()
+    return f"{_figure(min(ratios))}x to {_figure(max(ratios))}x" if len(ratios) > 1 else ""
+
+
+def _verdict(row):
+    return "" if row.target is None else f"{_figure(row.target)}x, {'met' if row.ratio >= row.target else '**missed**'}"
+
+
+def table(rows, targets=False):
+    """The ratio is the median of the turns' ratios, and the spread is their lowest and highest."""
+    lines = [
+        ("Work", "corpuspipes", "Compared with", "Theirs", "Ratio", "Spread", "Target"),
+        ("---", "--:", "---", "--:", "--:", "--:", "---"),
+    ]
+    previous = None
     for row in rows:
-        target = (
-            ""
-            if row.target is None
-            else f"{_figure(row.target)}x, {'met' if row.ratio >= row.target else '**missed**'}"
-        )
         first = (row.work, f"{_figure(row.ours)} {row.unit}") if row.work != previous else ("", "")
-        cells = (*first, row.peer, f"{_figure(row.theirs)} {row.unit}", f"{_figure(row.ratio)}x", target)
-        lines.append(f"| {' | '.join(cells)} |")
+        theirs, ratio = f"{_figure(row.theirs)} {row.unit}", f"{_figure(row.ratio)}x"
+        lines.append((*first, row.peer, theirs, ratio, _spread(row), _verdict(row)))
         previous = row.work
-    return "\n".join(lines)
+    return "\n".join(f"| {' | '.join(cells if targets else cells[:-1])} |" for cells in lines)
 
 
 def chart(rows, path):

@@ -4,7 +4,6 @@ import os
 import random
 import shutil
 import string
-import sys
 import tempfile
 from collections import deque
 from itertools import chain, islice
@@ -46,11 +45,10 @@ def tokenising(folder, fraction):
     from tokenizers import Tokenizer
     from transformers import PreTrainedTokenizerFast
 
-    print("Tokenise and save", file=sys.stderr)
     with mock.patch.dict(os.environ, HF_HUB_OFFLINE=_OFFLINE):  # The hub's client reads this once, on import.
         tokenizer = Tokenizer.from_str(in_fresh_process(_gpt2))
     wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer)
-    path = _documents(folder / "documents.txt", max(int(8000 * fraction), 100), tokenizer)
+    path = _documents(folder / "documents.txt", max(int(4000 * fraction), 100), tokenizer)
     latest = {}
 
     def fresh(name):
@@ -104,13 +102,13 @@ def tokenising(folder, fraction):
 def in_order(folder, fraction):
     """Both sides read a converted copy of the same file."""
     cache, rows = folder / "converted", []
-    path = data.lines(folder / "saved-lines.txt", int(2e6 * fraction))
+    path = data.lines(folder / "saved-lines.txt", int(1e6 * fraction))
     table = peers.hugging_face().from_text(str(path), cache_dir=str(cache))
     saved = cp.files(path, index_dir=cache).read_lines().save(cache / "lines", workers=2)
     theirs = Reader(lambda: table.iter(1000), lambda batch: batch["text"], target=1)
     rows += race("Lines in order, saved", {OURS: Reader(lambda: saved), f"{HF} `iter(1000)`": theirs})
 
-    path = data.news(folder / "saved-news.csv", int(1e6 * fraction))
+    path = data.news(folder / "saved-news.csv", int(4e5 * fraction))
     table = peers.hugging_face_news(path, cache)
     news = cp.files(path, index_dir=cache).read_csv().map(lambda row: (int(row[0]), " ".join(row[1:])))
     saved = news.save(cache / "news", version="1", workers=2)
@@ -118,3 +116,6 @@ def in_order(folder, fraction):
     rows += race("AG_NEWS rows in order, saved", {OURS: Reader(lambda: saved), f"{HF} `iter(1000)`": theirs})
     shutil.rmtree(cache)
     return rows
+
+
+CASES = {"tokenising": tokenising, "saved": in_order}

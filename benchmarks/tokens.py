@@ -1,7 +1,6 @@
 """Packed batches, best fit, ten times the corpus, and a mix of many sources."""
 
 import os
-import statistics
 import time
 from collections import deque
 from itertools import islice
@@ -12,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import corpuspipes as cp
 from benchmarks import data, peers
-from benchmarks.measure import Reader, Row, in_fresh_process, medians, megabytes, race
+from benchmarks.measure import Median, Reader, Row, in_fresh_process, medians, megabytes, race
 
 OURS, HF = "corpuspipes", "Hugging Face"
 LENGTH, BATCH, EOS = 1024, 8, 50256
@@ -110,7 +109,7 @@ def _first_batch_and_memory(folder):
         next(loader := iter(_loader(folder)))
         seconds.append(time.perf_counter() - start)
     deque(islice(loader, 1000), 0)
-    return statistics.median(seconds), megabytes("RssAnon") - before
+    return seconds, megabytes("RssAnon") - before
 
 
 def ten_times(folder, fraction):
@@ -118,7 +117,7 @@ def ten_times(folder, fraction):
     for count in (200_000, 20_000):
         _documents(path := folder / f"corpus{count}.bin", int(count * fraction), 500)
         found.append(in_fresh_process(_first_batch_and_memory, _saved(path)))
-    (large_time, large_memory), (small_time, small_memory) = found
+    (large_time, large_memory), (small_time, small_memory) = ((Median(times), added) for times, added in found)
     yield Row("First packed batch of 100M tokens", large_time * 1e3, "10M tokens", small_time * 1e3, "ms", 0.8)
     yield Row("Memory for batches of 100M tokens", large_memory, "10M tokens", small_memory, "MB", 0.8)
 

@@ -1,4 +1,4 @@
-"""Loading word vectors of the shape of glove.6B.100d, beside torchtext."""
+"""Loading word vectors as wide as those of glove.6B.100d, beside torchtext."""
 
 import shutil
 from contextlib import redirect_stderr
@@ -11,7 +11,7 @@ from benchmarks import torchtext_peer
 from benchmarks.measure import Row, medians
 from corpuspipes.compat._vectors import Vectors
 
-COUNT, WIDTH = 400_000, 100
+COUNT, WIDTH = 100_000, 100
 
 
 def _write(path, count):
@@ -43,3 +43,6 @@ def rows(folder, fraction):
         Row("Word vectors, the first load", cold["ours"] * 1e3, "torchtext", cold["theirs"] * 1e3, "ms"),
         Row("Word vectors, a later load", warm["ours"] * 1e3, "torchtext", warm["theirs"] * 1e3, "ms"),
     ]
+
+
+CASES = {"vectors": rows}
