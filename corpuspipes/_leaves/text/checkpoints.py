@@ -12,10 +12,10 @@ from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from corpuspipes._index.base import Array
+from corpuspipes._leaves.text.lengths import LONG, Lengths, among
 
 SPACING = 16
 MAX_SPACING = 1024
-_LONG = 0xFFFF  # Stands for any length from here up.
 _TRAILER = struct.Struct("<QQI")  # The end of the last record, the number of records, the text's CRC-32.
 _SEAL = struct.Struct("<I")  # The trailer's CRC-32.
 
@@ -29,25 +29,28 @@ def _group(spacing: int) -> list[tuple[str, str, tuple[int, ...]]]:
     return [("base", "<i8", ()), ("lengths", "<u2", (spacing,))]
 
 
-def write(output: BinaryIO, head: bytes, spacing: int, blocks: Iterable[tuple[memoryview, Array]], end: int) -> None:
-    """Store the records that start where `blocks` says, the last of which runs to `end`."""
+def write(output: BinaryIO, head: bytes, spacing: int, blocks: Iterable[tuple[memoryview, Array]], end: int) -> Lengths:
+    """Store the records that start where `blocks` says, the last of which runs to `end`. Return the long ones."""
     output.write(head)
     pending, count, crc = np.empty(0, np.int64), 0, 0
+    long: list[Array] = []
     for data, starts in blocks:
         count, crc = count + len(starts), crc32(data, crc)
         pending = np.concatenate((pending, starts))
         ready = max(len(pending) - 1, 0) // spacing * spacing  # A length needs the next record's start.
         output.write(_encode(pending[: ready + 1], spacing))
+        long += among(count - len(pending), pending[: ready + 1])
         pending = pending[ready:]
     output.write(_encode(np.concatenate((pending, np.full(-len(pending) % spacing + 1, end))), spacing))
     trailer = _TRAILER.pack(end, count, crc)
     output.write(trailer + _SEAL.pack(crc32(trailer)))
+    return Lengths(long + among(count - len(pending), np.append(pending, end)))
 
 
 def _encode(bounds: Array, spacing: int) -> bytes:
     groups = np.empty(max(len(bounds) - 1, 0) // spacing, _group(spacing))
     groups["base"] = bounds[:-1:spacing]
-    groups["lengths"] = np.minimum(bounds[1:] - bounds[:-1], _LONG).reshape(-1, spacing)
+    groups["lengths"] = np.minimum(bounds[1:] - bounds[:-1], LONG).reshape(-1, spacing)
     return groups.tobytes()
 
 
@@ -55,7 +58,7 @@ class Checkpoints:
     """A mapped checkpoint file.
 
     A group's offset and lengths must add up to the next group's offset. That checks each lookup with no checksum:
-    a group that fails holds a long record or is damaged, and `agrees` tells which.
+    a group that fails holds a long record or is damaged, and `long_span` or `agrees` tells which.
     """
 
     def __init__(self, view: mmap.mmap, start: int, spacing: int, count: int, crc: int) -> None:
@@ -88,6 +91,24 @@ class Checkpoints:
         values = self._unpack(self._view, self._start + group * self._stride)
         start, length = sum(values[: place + 1]), values[place + 1]
         return (start, start + length) if length and sum(values) == 2 * values[-1] else None
+
+    def long_span(self, position: int, lengths: Lengths) -> tuple[int, int] | None:
+        """`span` in a group with long records. It must add up with their true lengths."""
+        group, place = divmod(position, self._spacing)
+        values = self._unpack(self._view, self._start + group * self._stride)
+        before, first = lengths.excess_before, position - place
+        earlier, start = before(first), sum(values[: place + 1])
+        if not values[place + 1] or sum(values) + before(first + self._spacing) - earlier != 2 * values[-1]:
+            return None
+        return start + before(position) - earlier, start + values[place + 1] + before(position + 1) - earlier
+
+    def long_groups(self) -> list[int]:
+        groups = np.frombuffer(self._view, _group(self._spacing), -(-self.count // self._spacing), self._start)
+        found: list[int] = np.flatnonzero(groups["lengths"].max(axis=1) == LONG).tolist()
+        return found
+
+    def has_long(self, group: int) -> bool:
+        return LONG in self._unpack(self._view, self._start + group * self._stride)[1:-1]
 
     def spans(self, positions: Array) -> tuple[Array, Array, NDArray[np.bool_]]:
         """`span` for many records: their starts, their ends, and which of them add up."""

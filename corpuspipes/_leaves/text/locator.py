@@ -1,6 +1,7 @@
 """Finds a record's bytes through the checkpoints, and builds those when they are absent, stale or damaged."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from corpuspipes._bytes.handles import pooled
 from corpuspipes._bytes.local import LocalBytes
-from corpuspipes._errors import FileChanged
+from corpuspipes._errors import CacheError, FileChanged
 from corpuspipes._formats.base import Fault
 from corpuspipes._index.base import Array
-from corpuspipes._leaves.text import checkpoints
+from corpuspipes._leaves.text import checkpoints, lengths
 from corpuspipes._leaves.text.checkpoints import Checkpoints
+from corpuspipes._leaves.text.lengths import Lengths
 from corpuspipes._leaves.text.opened import Text
 from corpuspipes._leaves.text.shortcut import Shortcut, shared
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
@@ -29,16 +31,20 @@ class Locator:
         self._path = beside(text.file.own_path(options, *text.bytes.kind), ".checkpoints")
         self._header = checkpoints.header({"options": options, **text.bytes.version})
         self._built = False
+        self._lengths: Lengths | None = None
         stored = self._confirmed(text.file.sighting())
         self.count, self.crc = stored.count, stored.crc
 
     def span(self, position: int) -> tuple[int, int]:
-        return self._stored.span(position) or self._span_by_scanning(position)
+        return self._stored.span(position) or self._long_span(position) or self._span_by_scanning(position)
 
     def spans(self, positions: Array) -> tuple[Array, Array]:
         starts, ends, sound = self._stored.spans(positions)
         scanned: dict[int, Array] = {}
         for i in np.flatnonzero(~sound).tolist():
+            if span := self._long_span(int(positions[i])):
+                starts[i], ends[i] = span
+                continue
             group, place = divmod(int(positions[i]), self._spacing)
             if group not in scanned:
                 scanned[group] = self._bounds(group)
@@ -85,13 +91,48 @@ class Locator:
                 with text.locating_faults(), writing(path) as output:
                     size = text.bytes.size
                     starts = text.between(text.first, size).starts(text.first, size)
-                    checkpoints.write(output, header, spacing, starts, size)
+                    long = checkpoints.write(output, header, spacing, starts, size)
                     written = output.tell()
                 self._built = True
                 if stored := Checkpoints.load(path, header, spacing):
                     text.file.make_room(path, written)
+                    self._lengths = long
+                    if long:
+                        self._store(long, path, stored)
                     return stored
         raise FileChanged(f"{path} changed as it was written. Stop whatever else writes there, and run again.")
+
+    def _long_span(self, position: int) -> tuple[int, int] | None:
+        stored = self._stored
+        if self._lengths is None:
+            if not stored.has_long(position // self._spacing):
+                return None
+            self._lengths = self._load_or_find_lengths(stored)
+        return self._stored.long_span(position, self._lengths)
+
+    def _load_or_find_lengths(self, stored: Checkpoints) -> Lengths:
+        """The first release stored none. Where we cannot either, a scan of just the group that is read costs less."""
+        path, head = self._lengths_file(self._path, stored)
+        if (long := Lengths.load(path, head)) is None:
+            with suppress(CacheError), locked(path):
+                if (long := Lengths.load(path, head)) is None:
+                    found = (
+                        lengths.among(group * self._spacing, self._bounds(group)) for group in stored.long_groups()
+                    )
+                    long = Lengths([part for parts in found for part in parts])
+                    self._store(long, self._path, stored)
+        return long or Lengths()
+
+    def _lengths_file(self, path: Path, stored: Checkpoints) -> tuple[Path, bytes]:
+        subject = {"options": self._text.key(), "size": self._text.bytes.size, "count": stored.count, "crc": stored.crc}
+        return path.with_suffix(".lengths"), lengths.header(subject)
+
+    def _store(self, long: Lengths, beside_path: Path, stored: Checkpoints) -> None:
+        path, head = self._lengths_file(beside_path, stored)
+        with suppress(OSError):  # They only save time.
+            with writing(path) as output:
+                size = output.write(long.encode(head))
+            self._text.file.make_room(path, size)
 
     def _span_by_scanning(self, position: int) -> tuple[int, int]:
         group, place = divmod(position, self._spacing)
