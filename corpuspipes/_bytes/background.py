@@ -10,7 +10,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import Generic, Self, TypeVar
 
-from corpuspipes._storage.http_store import CONNECTIONS
+from corpuspipes._storage.stores import CONNECTIONS
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,11 +4,11 @@ import struct
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
 from isal.isal_zlib import crc32
 
 from corpuspipes._bytes.base import ByteSource
@@ -147,7 +147,7 @@ class FramedBytes(ByteSource):
         frames = self._packed.read(packed.item(after - 1), packed.item(last))
         try:
             # pyarrow's decoder takes many frames in one call, and stops at the size that it is told.
-            return offset, _codec.decompress(frames, plain.item(last) - offset, asbytes=True)
+            return offset, _codec().decompress(frames, plain.item(last) - offset, asbytes=True)
         except OSError as error:
             raise _Broken(error) from None
 
@@ -179,4 +179,8 @@ class FramedBytes(ByteSource):
             raise CacheError(f"{again.path} is damaged as soon as it is written ({error}). Check the disk.") from None
 
 
-_codec = pa.Codec("zstd")
+@cache
+def _codec() -> Any:
+    import pyarrow as pa
+
+    return pa.Codec("zstd")

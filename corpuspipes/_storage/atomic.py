@@ -13,8 +13,6 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
-import portalocker
-
 from corpuspipes._errors import CacheError
 from corpuspipes._storage.writers import new_writer, sweep
 
@@ -57,6 +55,8 @@ def beside(path: Path, suffix: str) -> Path:
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
     """Spare other processes and threads the making of `target`. The system frees a dead holder's lock."""
+    import portalocker
+
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         # The lock file stays while its target does. Without it, two processes could each lock a file of their own.
@@ -81,6 +81,8 @@ def locked(target: Path) -> Iterator[None]:
 
 def try_lock(file: BinaryIO) -> bool:
     """False if someone else is known to hold the lock."""
+    import portalocker
+
     try:
         portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
     except portalocker.AlreadyLocked:

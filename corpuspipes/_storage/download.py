@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
@@ -20,10 +20,12 @@ from corpuspipes._storage.atomic import ReadOnly, beside, locked, log, publish, 
 from corpuspipes._storage.codings import CODINGS, decode
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.files import File, OnDisk
-from corpuspipes._storage.http import NOT_THE_FILE, Refused, Transfer
 from corpuspipes._storage.receipts import Receipt, checksum, is_truncated, stored_receipt, valid_receipt
-from corpuspipes._storage.retry import offline
+from corpuspipes._storage.retry import NOT_THE_FILE, Refused, offline
 from corpuspipes._storage.sources import Source, compare
+
+if TYPE_CHECKING:
+    from corpuspipes._storage.http import Transfer
 
 
 class _WrongBytes(Refused):
@@ -201,6 +203,8 @@ class Download(File):
 
     def _bring(self, url: str, hashes: tuple[str, ...], partial: Path) -> str:
         """Fill `partial` from a URL or path, and return its origin."""
+        from corpuspipes._storage.http import Transfer
+
         transfer = Transfer(url, partial, self.name, bool(hashes), self._checkable(), self.timeout, self.retries)
         restarted = False
         while True:
@@ -217,7 +221,7 @@ class Download(File):
                     raise
                 restarted = True
 
-    def _judge(self, transfer: Transfer, hashes: tuple[str, ...]) -> str:
+    def _judge(self, transfer: "Transfer", hashes: tuple[str, ...]) -> str:
         """The origin of what arrived. A hash that matches outweighs whatever the server said of it."""
         partial = transfer.partial
         if transfer.codings and (matched := compare(partial, hashes)[0]):

@@ -14,17 +14,12 @@ from tqdm import tqdm
 from corpuspipes._storage.codings import codings_in, is_named_for
 from corpuspipes._storage.drive import Page
 from corpuspipes._storage.partials import forget, note_of
-from corpuspipes._storage.retry import TRANSIENT, back_off, http_date, retrying_session
+from corpuspipes._storage.retry import NOT_THE_FILE, TRANSIENT, Refused, back_off, http_date, retrying_session
 
-NOT_THE_FILE = "the reply is an HTML page, not the file"
 _MAX_FORMS = 3
 _MAX_PAGE_BYTES = 1 << 20
 _WHOLE = (200, 203)  # 203 is a 200 that came through a proxy.
 _SETTLED_SECONDS = 60  # A file may change twice within its date's second, and that date may come from another clock.
-
-
-class Refused(Exception):
-    """This source will not give the file. The message is the cause."""
 
 
 class _Interrupted(Exception):

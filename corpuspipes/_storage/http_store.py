@@ -16,10 +16,9 @@ from requests.adapters import HTTPAdapter
 
 from corpuspipes._hashing import digest
 from corpuspipes._storage import retry
-from corpuspipes._storage.stores import RETRIES, NoRanges, Remote, Version, shown
+from corpuspipes._storage.stores import CONNECTIONS, RETRIES, NoRanges, Remote, Version, shown
 
 OPTIONS = ("headers", "timeout", "retries")
-CONNECTIONS = 32
 
 _SAMPLE_BYTES = 1 << 14
 _FIRST_CHUNK, _CHUNK = 1 << 16, 1 << 20

@@ -6,23 +6,35 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from typing import TYPE_CHECKING
 
-import requests
-import urllib3
-from requests.adapters import HTTPAdapter
+if TYPE_CHECKING:
+    import requests
 
 # 520 to 524 are Cloudflare's words for 502 and 504.
 TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
+NOT_THE_FILE = "the reply is an HTML page, not the file"
 _BACKOFF_SECONDS = 0.25
 _MAX_WAIT_SECONDS = 310  # Hugging Face counts requests in windows of five minutes.
 
 
-def retrying_session(retries: int) -> requests.Session:
+class Refused(Exception):
+    """This source will not give the file, however often it is asked. The message is the cause."""
+
+
+def retrying_session(retries: int) -> "requests.Session":
     """A session that repeats a request after a failed connection or a transient status. A cut body is the caller's."""
-    retry = _Retry(total=retries, backoff_factor=_BACKOFF_SECONDS, status_forcelist=TRANSIENT, raise_on_status=False)
+    import requests
+    import urllib3
+
+    class Retry(urllib3.Retry):
+        def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
+            return wait_asked(response.headers) or None
+
+    retry = Retry(total=retries, backoff_factor=_BACKOFF_SECONDS, status_forcelist=TRANSIENT, raise_on_status=False)
     session = requests.Session()
     for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(max_retries=retry))
+        session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
     session.headers["Accept-Encoding"] = "identity"  # Ranges and hashes count the file's own bytes.
     return session
 
@@ -46,11 +58,6 @@ def http_date(text: str | None) -> int | None:
     with suppress(ValueError, OverflowError):
         return mktime_tz(parts) if (parts := parsedate_tz(text)) else None
     return None
-
-
-class _Retry(urllib3.Retry):
-    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
-        return wait_asked(response.headers) or None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

@@ -10,6 +10,7 @@ from corpuspipes._errors import DownloadError, FileChanged
 from corpuspipes._storage.retry import offline
 
 RETRIES = 4
+CONNECTIONS = 32
 
 
 class Version(NamedTuple):

@@ -12,7 +12,6 @@ from corpuspipes._arguments import byte_count
 from corpuspipes._storage import globs
 from corpuspipes._storage.files import OWN_FOLDER, File, UserFile, absolute
 from corpuspipes._storage.fsspec_store import FsspecFile
-from corpuspipes._storage.http_store import HttpFile, check_options
 from corpuspipes._storage.remote import RemoteFile
 from corpuspipes._storage.stores import Remote, is_url, shown
 from corpuspipes.datapipes._file_stage import FileStage
@@ -76,6 +75,8 @@ class Listing(FileStage):
             raise ValueError("files() needs at least one path or glob")
         urls = [pattern for pattern in self.patterns if is_url(pattern)]
         if urls and all(map(_is_http, urls)):
+            from corpuspipes._storage.http_store import check_options
+
             check_options(self._options)
         if starred := [shown(url) for url in urls if _is_http(url) and "*" in shown(url)]:
             raise ValueError(f"HTTP cannot list {starred[0]}. Use braces, as in part-{{000..127}}.txt, or a list.")
@@ -120,6 +121,8 @@ class Listing(FileStage):
     def _remotes(self, pattern: str) -> Iterator[tuple[Remote, bool]]:
         for url in globs.expanded(pattern):
             if _is_http(url):
+                from corpuspipes._storage.http_store import HttpFile
+
                 yield HttpFile(url, self._options), False
             elif not any(sign in shown(url) for sign in "*?["):
                 yield FsspecFile(url, self._options), False

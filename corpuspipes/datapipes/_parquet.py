@@ -7,7 +7,6 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from corpuspipes._leaves.corpus import Parsed
-from corpuspipes._leaves.parquet.leaf import ParquetReader
 from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.files import File
 from corpuspipes.datapipes._chains import call
@@ -46,6 +45,8 @@ def read_parquet(files: Iterable[PathLike], *, columns: str | Sequence[str] | No
         isinstance(name, str) for name in (chosen if isinstance(chosen, tuple) else [chosen])
     ):
         raise TypeError(f"columns must be a name or a list of names, not {columns!r}")
+    from corpuspipes._leaves.parquet.leaf import ParquetReader
+
     plan = Parsed(_ParquetFiles(files), ParquetReader(chosen))
     stages = [files] if isinstance(files, IterDataPipe) else []
     return Records(plan, *stages, step=call("read_parquet", columns=columns))

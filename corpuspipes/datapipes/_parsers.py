@@ -6,7 +6,6 @@ from typing import Any, Unpack
 from torch.utils.data import functional_datapipe
 
 from corpuspipes._formats.conll import Conll
-from corpuspipes._formats.csv import Column, Csv
 from corpuspipes._formats.json_array import JsonArray
 from corpuspipes._formats.jsonl import JsonLines
 from corpuspipes._formats.lines import Lines
@@ -112,13 +111,15 @@ class CsvParser(Parser[Any]):
         *,
         delimiter: str | None = None,
         header: bool = False,
-        columns: Column | Sequence[Column] | None = None,
+        columns: int | str | Sequence[int | str] | None = None,
         quoting: bool = True,
         strict: bool = True,
         escapechar: str | None = None,
         skipinitialspace: bool = False,
         **options: Unpack[Options],
     ) -> None:
+        from corpuspipes._formats.csv import Csv
+
         if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
             split = f" To split at it, use read_lines().map(lambda line: line.split({delimiter!r}))." * bool(delimiter)
             raise ValueError(

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 import msgspec
 
 from corpuspipes._errors import CorpusError, ParseError
-from corpuspipes._formats.labelled_csv import LabelledCsv
 from corpuspipes._storage.archives import reporting_damage
 from corpuspipes.datapipes import Records
 from corpuspipes.datapipes._file_stage import FileStage
@@ -47,6 +46,8 @@ def converted(files: Iterable[Any], records: Callable[..., Iterable[Any]], *argu
 
 class _LabelledCsvParser(CsvParser):
     def __init__(self, source_datapipe: FileStage) -> None:
+        from corpuspipes._formats.labelled_csv import LabelledCsv
+
         Parser.__init__(self, source_datapipe, LabelledCsv())
 
 
