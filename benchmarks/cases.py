@@ -302,15 +302,15 @@ def _case(method, lines=0, rows=0):
 
 
 CASES = {
-    "lines": _case(Cases.lines, lines=600_000),
-    "news": _case(Cases.news, rows=300_000),
-    "jsonl": _case(Cases.jsonl, rows=300_000),
-    "shuffle": _case(Cases.shuffle, rows=300_000),
+    "lines": _case(Cases.lines, lines=300_000),
+    "news": _case(Cases.news, rows=150_000),
+    "jsonl": _case(Cases.jsonl, rows=150_000),
+    "shuffle": _case(Cases.shuffle, rows=200_000),
     "random": _case(Cases.random, lines=1_200_000),
     "indexing": _case(Cases.indexing, lines=2_000_000),
-    "skipping": _case(Cases.skipping, lines=3_000_000),
-    "loaders": _case(Cases.loaders, rows=500_000),
-    "memory": _case(Cases.memory, lines=1_000_000),
+    "skipping": _case(Cases.skipping, lines=1_500_000),
+    "loaders": _case(Cases.loaders, rows=400_000),
+    "memory": _case(Cases.memory, lines=700_000),
     "cold": _case(Cases.cold, rows=300_000),
-    "opening": _case(Cases.opening, lines=3_000_000),
+    "opening": _case(Cases.opening, lines=1_500_000),
 }

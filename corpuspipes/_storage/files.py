@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, ClassVar, Protocol, Self
 
@@ -159,7 +160,7 @@ class UserFile(File):
 
     @property
     def path(self) -> Path:
-        return Path(self.location)
+        return self.location if isinstance(self.location, Path) else Path(self.location)
 
     def key(self) -> object:
         return str(self.location)
@@ -196,7 +197,12 @@ class UserFile(File):
         return self if home == self.path else replace(self, name=home.name, location=home)
 
     def _note_on(self, path: Path) -> Path:
-        return beside(place_for(self.folder, path.name, str(path)), ".known")
+        return _note_place(self.folder, path)
+
+
+@lru_cache(64)  # Opening a file asks several times.
+def _note_place(folder: Path, path: Path) -> Path:
+    return beside(place_for(folder, path.name, str(path)), ".known")
 
 
 class Step(Protocol):

@@ -87,9 +87,9 @@ class Checkpoints:
 
     def span(self, position: int) -> tuple[int, int] | None:
         """Where a record starts and ends, or None if its group does not add up."""
-        group, place = divmod(position, self._spacing)
-        values = self._unpack(self._view, self._start + group * self._stride)
-        start, length = sum(values[: place + 1]), values[place + 1]
+        values = self._unpack(self._view, self._start + position // self._spacing * self._stride)
+        place = position % self._spacing + 1
+        start, length = sum(values[:place]), values[place]
         return (start, start + length) if length and sum(values) == 2 * values[-1] else None
 
     def long_span(self, position: int, lengths: Lengths) -> tuple[int, int] | None:
