@@ -70,7 +70,8 @@ def _stretches(data: bytes) -> list[bytes]:
     (words,) = (np.frombuffer(data, np.uint64, len(data) // 8) & _HIGH_BITS != 0).nonzero()
     if len(words) > len(data) // _BYTES_WORTH_A_CUT:
         return [data]
-    stretches, done = [], 0
+    stretches: list[bytes] = []
+    done = 0
     for place in (words * 8).tolist():
         if place + 8 > done:
             start = data.rfind(b"\n", done, place) + 1 or done
