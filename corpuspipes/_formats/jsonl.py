@@ -18,7 +18,7 @@ _ARRAY_ADVICE = "If the file is one JSON array, use read_json()."
 
 @dataclass(frozen=True)
 class JsonLines(JsonFormat, LineFormat[Any]):
-    runaway_advice = _ARRAY_ADVICE
+    runaway_advice = f"{_ARRAY_ADVICE} {LineFormat.runaway_advice}"
     advice = "Each line must hold a whole value. Mend the line, or set skip_lines= if it is a title."
 
     def key(self) -> object:

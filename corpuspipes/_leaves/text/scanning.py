@@ -87,7 +87,10 @@ class Scanner:
                 if not block.end and full:
                     raise Fault(0, too_long(self.format, self.max_record_bytes))
             except Fault as fault:
-                block = self._broken(offset, data, fault.moved(offset), last, full)
+                length = self.format.broken_length(data, last) if self.past_faults else None
+                if length is None or (not length and (last or full)):
+                    raise fault.moved(offset) from None
+                block = Block(offset, data, length, _ONE_RECORD, fault.moved(offset))
             if not block.end:
                 size *= 2  # Doubling keeps the time linear in the length of a long record.
                 continue
@@ -109,12 +112,6 @@ class Scanner:
         if doubt and self.warn:
             self.warn(doubt.moved(offset))
         return Block(offset, data, end, starts)
-
-    def _broken(self, offset: int, data: bytes, fault: Fault, last: bool, full: bool) -> Block:
-        length = self.format.broken_length(data, last) if self.past_faults else None
-        if length is None or (not length and (last or full)):
-            raise fault from None
-        return Block(offset, data, length, _ONE_RECORD, fault)
 
 
 def too_long(format: Format[Any], most: int) -> str:
