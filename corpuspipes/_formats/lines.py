@@ -4,15 +4,10 @@ import io
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
-
 from corpuspipes._formats.arrays import LF, lines_ending_at, places_of
 from corpuspipes._formats.base import Format, Found
 
 T_co = TypeVar("T_co", covariant=True)
-
-_HIGH_BITS = np.uint64(0x8080808080808080)
-_BYTES_WORTH_A_CUT = 2048
 
 
 class LineFormat(Format[T_co]):
@@ -34,15 +29,9 @@ class Lines(LineFormat[str]):
 
     def decode(self, data: bytes, count: int | None) -> list[str] | None:
         try:
-            first, *others = [self._lines(stretch) for stretch in _stretches(data)]
+            text = data.decode("utf-8", self.errors)
         except UnicodeDecodeError:
             return None
-        for lines in others:
-            first += lines
-        return first
-
-    def _lines(self, data: bytes) -> list[str]:
-        text = data.decode("utf-8", self.errors)
         if b"\r" in data:
             text = text.replace("\r\n", "\n")
         if self.keep_newline:
@@ -58,24 +47,3 @@ class Lines(LineFormat[str]):
             return line
         line = line[:-1].removesuffix("\r")
         return line + "\n" if self.keep_newline else line
-
-
-def _stretches(data: bytes) -> list[bytes]:
-    """`data`, cut around its lines that are not ASCII if those are few.
-
-    One wide character makes Python widen a whole block and narrow each line again, which doubles the time.
-    """
-    if len(data) < 4 * _BYTES_WORTH_A_CUT or data.isascii() or not data[:256].isascii():
-        return [data]
-    (words,) = (np.frombuffer(data, np.uint64, len(data) // 8) & _HIGH_BITS != 0).nonzero()
-    if len(words) > len(data) // _BYTES_WORTH_A_CUT:
-        return [data]
-    stretches: list[bytes] = []
-    done = 0
-    for place in (words * 8).tolist():
-        if place + 8 > done:
-            start = data.rfind(b"\n", done, place) + 1 or done
-            end = data.find(b"\n", place + 7) + 1 or len(data)
-            stretches += data[done:start], data[start:end]
-            done = end
-    return [*stretches, data[done:]]
