@@ -337,3 +337,11 @@ def test_a_kill_in_the_middle_of_a_fetch(web, suffix):
     assert child.result() is None
     web.usually = serving()
     assert_seeks(pipe_of(web, name, keep="compressed"), ROWS)
+
+
+@pytest.mark.needs("fsspec")
+def test_a_zips_member_that_is_replaced_by_one_of_its_size_is_indexed_anew(tmp_path):
+    for text in ("ab\ncd\n", "a\nbcd\n"):
+        (tmp_path / "a.zip").write_bytes(zip_of({"a.txt": text.encode()}))
+        lines = cp.files(f"zip://a.txt::{tmp_path}/a.zip").read_lines().to_map_dataset()
+        assert [lines[0], lines[1]] == text.split()

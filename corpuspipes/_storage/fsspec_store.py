@@ -15,7 +15,10 @@ T = TypeVar("T")
 _PIECE = 4 << 20
 _CHUNK = 1 << 20
 # What stores call the thing that changes with a file's bytes, the surest first.
-_TAGS = ("ETag", "etag", "generation", "blob_id", "sha", "mtime", "LastModified", "last_modified", "modify", "created")
+_TAGS = (
+    *("ETag", "etag", "generation", "blob_id", "sha", "CRC"),
+    *("mtime", "LastModified", "last_modified", "modify", "created"),
+)
 _shared: dict[tuple[object, ...], Any] = {}
 
 
