@@ -2,9 +2,11 @@ import gzip
 import os
 import random
 import re
+import socket
 import sys
 import termios
 import time
+import traceback
 import zlib
 from email.utils import formatdate
 from pathlib import Path
@@ -428,6 +430,15 @@ def test_a_mirrors_password_stays_out_of_errors(get, server, monkeypatch):
     with pytest.raises(cp.DownloadError, match=r"me:\*\*\*@") as caught:
         get()
     assert "secret" not in str(caught.value)
+
+
+def test_a_urls_tokens_stay_out_of_errors():
+    with socket.socket() as deaf:  # It refuses connections, and requests then quotes the query.
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://secret@127.0.0.1:{deaf.getsockname()[1]}/a.txt?id=7&token=secret&key=secret"
+        with pytest.raises(cp.DownloadError, match=r"url: /a\.txt\?id=7&token=\*\*\*") as caught:
+            list(Downloader([url], retries=0))
+    assert "secret" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_offline_says_where_the_file_goes(get, server, tmp_path, monkeypatch):

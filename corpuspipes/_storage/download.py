@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import time
 from contextlib import suppress
@@ -154,7 +155,7 @@ class Download(File):
             except Refused as error:
                 failures.append((url, error))
         corrupt = any(isinstance(error, _WrongBytes) for _, error in failures)
-        causes = [f"  {_without_password(url)}: {error}" for url, error in failures]
+        causes = [f"  {_without_secrets(url)}: {_without_secrets(str(error))}" for url, error in failures]
         if offline() and not failures:
             causes = ["  CORPUSPIPES_OFFLINE is set"]
         advice = [f"Nothing was cached. {self.source.note or 'Try again later.'}"]
@@ -254,9 +255,10 @@ class Download(File):
         return f"unverified:{size}:{checksum(path)}"
 
 
-def _without_password(url: str) -> str:
-    password = urlsplit(url).password
-    return url.replace(f":{password}@", ":***@") if password else url
+def _without_secrets(text: str) -> str:
+    """Hides URLs' passwords, a token in the place of a user, and queries. Only `id=` tells Google Drive's apart."""
+    text = re.sub(r"(?<=//)([^/\s:@]*:)?[^/\s]*@", r"\1***@", text)
+    return re.sub(r"([?&](?!id=|export=)[^=&\s]+=)[^&\s]*", r"\1***", text)
 
 
 def _copy(place: str, partial: Path) -> None:
