@@ -20,8 +20,8 @@ from corpuspipes._cli.cache import run_cache as run_cache
 from corpuspipes._cli.cache import run_prune as run_prune
 from corpuspipes._errors import CorpusError
 from corpuspipes._leaves.corpus import Parsed
-from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.compression import COMPRESSIONS
+from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import Derived, File
 from corpuspipes.datapipes._file_stage import READERS
 from corpuspipes.datapipes._listing import files

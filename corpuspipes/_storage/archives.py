@@ -5,19 +5,17 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, BinaryIO, NamedTuple
 
 from corpuspipes._errors import ArchiveError, CorpusError
 from corpuspipes._storage import signatures
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS, TAR_SUFFIXES
+from corpuspipes._storage.expansion import MAX_EXPANSION, Budget, metered
 from corpuspipes._storage.files import Damaged, UserFile
 
-MAX_EXPANSION = 200
-_ALWAYS_ALLOWED_BYTES = 256 << 20
 _BLOCK = 1 << 20
 
 _DAMAGE = (*ERRORS, tarfile.TarError, zipfile.BadZipFile)
@@ -43,43 +41,6 @@ def suffix(name: str) -> str:
 
 def holds_members(name: str) -> bool:
     return suffix(name) in (".zip", *TAR_SUFFIXES) or suffix(PurePosixPath(name).stem) == ".tar"
-
-
-class _Budget:
-    """How many more bytes may come out of one archive."""
-
-    def __init__(self, archive: Path, max_expansion: int) -> None:
-        self.archive = archive
-        self.limit = self.left = max(_ALWAYS_ALLOWED_BYTES, max_expansion * archive.stat().st_size)
-
-    def spend(self, size: int) -> None:
-        self.left -= size
-        if self.left < 0:
-            raise ArchiveError(
-                f"{self.archive} expands to more than {self.limit:,} bytes. If you trust it, raise max_expansion=."
-            )
-
-
-class _Metered(io.BufferedIOBase):
-    """A stream that charges what is read to a budget."""
-
-    def __init__(self, stream: IO[bytes], budget: _Budget) -> None:
-        self._stream, self._budget = stream, budget
-
-    def read(self, size: int | None = -1) -> bytes:
-        if size is None or size < 0:
-            return b"".join(iter(lambda: self.read(_BLOCK), b""))
-        data = self._stream.read(size)
-        self._budget.spend(len(data))
-        return data
-
-
-def _metered(stream: IO[bytes], budget: _Budget) -> Any:
-    return _Metered(stream, budget)  # Any: it has the `read` of an IO[bytes], which is all that callers use.
-
-
-def copy_within_limit(stream: IO[bytes], output: IO[bytes], packed: Path, max_expansion: int) -> None:
-    shutil.copyfileobj(_metered(stream, _Budget(packed, max_expansion)), output, _BLOCK)
 
 
 @contextmanager
@@ -111,14 +72,14 @@ def entries(
     The bytes of a hard link have gone by when it is met, so all hard links share one more pass.
     """
     # Sparse members and links grow on the way out of a tar, so each of the layers has a budget of its own.
-    budget = _Budget(archive, max_expansion)
+    budget = Budget(archive, max_expansion)
     links: dict[Name, tuple[int, Name]] = {}  # Where each stands in the archive, and its target.
 
     def note(name: Name, number: int, content: _Content) -> Iterator[tuple[Name, IO[bytes] | None]]:
         links.pop(name, None)
         if isinstance(content, tuple):
             links[name] = number, Name(name.inner_tar, content)
-        yield name, None if content is None or isinstance(content, tuple) else _metered(content, budget)
+        yield name, None if content is None or isinstance(content, tuple) else metered(content, budget)
 
     for number, (name, content) in enumerate(_walk(archive, within, max_expansion)):
         if wanted(name.parts):
@@ -146,7 +107,7 @@ def _copies(content: _Content, count: int) -> Iterator[_Content]:
 
 
 def _walk(archive: Path, within: str | None, max_expansion: int) -> Iterator[tuple[Name, _Content]]:
-    outer, inner, sparse = (_Budget(archive, max_expansion) for _ in range(3))
+    outer, inner, sparse = (Budget(archive, max_expansion) for _ in range(3))
     ending = PurePosixPath(within or "").parts
     with open(archive, "rb") as file:
         zipped = suffix(archive.name) == ".zip"
@@ -156,7 +117,7 @@ def _walk(archive: Path, within: str | None, max_expansion: int) -> Iterator[tup
             else:
                 found = (entry for entry in [(Name((), parts), content)])
             for name, data in found:
-                yield name, data if data is None or isinstance(data, tuple) else _metered(data, sparse)
+                yield name, data if data is None or isinstance(data, tuple) else metered(data, sparse)
 
 
 def zip_parts(name: str) -> Parts:
@@ -191,9 +152,9 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[Parts, _Content]]:
                     yield parts, stream
 
 
-def _tar_members(file: IO[bytes], name: str, budget: _Budget) -> Iterator[tuple[Parts, _Content]]:
+def _tar_members(file: IO[bytes], name: str, budget: Budget) -> Iterator[tuple[Parts, _Content]]:
     decompress = COMPRESSIONS.get(suffix(name))
-    stream = _metered(decompress(file) if decompress else file, budget)
+    stream = metered(decompress(file) if decompress else file, budget)
     with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header.
@@ -203,19 +164,3 @@ def _tar_members(file: IO[bytes], name: str, budget: _Budget) -> Iterator[tuple[
                 yield PurePosixPath(info.name).parts, archive.extractfile(info) if info.isfile() else None
     while stream.read(_BLOCK):  # The compression's checksum is at the very end.
         pass
-
-
-@dataclass(frozen=True)
-class Decompress:
-    max_expansion: int
-
-    def key(self) -> object:
-        return "decompress"
-
-    def __call__(self, inputs: Sequence[Path], output: BinaryIO) -> None:
-        (path,) = inputs
-        with reporting_damage(path), open(path, "rb") as file:
-            if not file.peek(1):
-                raise EOFError("it is empty")
-            stream = COMPRESSIONS[suffix(path.name)](file)
-            copy_within_limit(stream, output, path, self.max_expansion)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from corpuspipes._storage.archives import MAX_EXPANSION, copy_within_limit, reporting_damage, suffix
+from corpuspipes._storage.archives import reporting_damage, suffix
 from corpuspipes._storage.atomic import temporary
 from corpuspipes._storage.compression import COMPRESSIONS
+from corpuspipes._storage.expansion import MAX_EXPANSION, copy_within_limit
 
 # Object stores repeat whatever the uploader put in the field. None of these changes a byte.
 _NO_CODING = ("", "identity", "none", "binary", "utf-8", "utf8", "aws-chunked")

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from corpuspipes._errors import ArchiveError, CorpusError
+from corpuspipes._errors import CorpusError
 from corpuspipes._storage import signatures
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS
+from corpuspipes._storage.expansion import ALWAYS_ALLOWED_BYTES, too_large
 from corpuspipes._storage.files import Damaged, File
 
 SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "xz": ".xz", "bz2": ".bz2"}
 
-_ALWAYS_ALLOWED_BYTES = 256 << 20
 _FIRST_CHUNK, _CHUNK = 1 << 16, 1 << 20
 
 
@@ -42,7 +42,7 @@ class Decompress:
         return "decompress"
 
     def filter(self, source: File) -> Iterator[bytes]:
-        given, limit, head = 0, _ALWAYS_ALLOWED_BYTES, b""
+        given, limit, head = 0, ALWAYS_ALLOWED_BYTES, b""
         try:
             packed = io.BufferedReader(_Input(source.chunks()))
             if not (head := packed.peek(signatures.HEAD_BYTES)):
@@ -55,9 +55,7 @@ class Decompress:
                 following = stream.read(min(max(given, _FIRST_CHUNK), _CHUNK))
                 given += len(chunk)
                 if given > limit and given > (limit := max(limit, self.max_expansion * source.stored_size())):
-                    raise ArchiveError(
-                        f"{source.label()} expands to more than {limit:,} bytes. If you trust it, raise max_expansion=."
-                    )
+                    raise too_large(source.label(), limit)
                 yield chunk
         except ERRORS as error:
             # A decompressor's OSError has no errno. One that has is the system's, such as a missing file.

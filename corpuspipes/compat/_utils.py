@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from corpuspipes._errors import ArchiveError, CorruptDownload, DownloadError
-from corpuspipes._storage.archives import MAX_EXPANSION, Decompress, holds_members, members, reporting_damage, suffix
+from corpuspipes._storage.archives import holds_members, members, reporting_damage, suffix
 from corpuspipes._storage.atomic import beside, locked, publish
 from corpuspipes._storage.compression import COMPRESSIONS
+from corpuspipes._storage.expansion import MAX_EXPANSION, copy_within_limit
 from corpuspipes._storage.files import default_root
 from corpuspipes._storage.sources import name_in
 from corpuspipes.datapipes import Downloader, Source
@@ -105,8 +106,10 @@ def extract_archive(
     names = [archive.stem] if single else []
     try:
         if single and is_wanted(archive.stem):
-            with create(archive.stem) as output:
-                Decompress(max_expansion)([archive], output)
+            with create(archive.stem) as output, reporting_damage(archive), open(archive, "rb") as file:
+                if not file.peek(1):
+                    raise EOFError("it is empty")
+                copy_within_limit(COMPRESSIONS[suffix(archive.name)](file), output, archive, max_expansion)
         with reporting_damage(archive):
             for parts, stream in () if single else members(archive, None, max_expansion):
                 names.append(_inside(archive, Path(*parts)))

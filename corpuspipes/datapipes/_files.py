@@ -9,8 +9,8 @@ from torch.utils.data import functional_datapipe
 
 from corpuspipes._arguments import at_least
 from corpuspipes._hashing import digest
-from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.download import Download
+from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.extraction import unpacked
 from corpuspipes._storage.files import Derived, File, Step, absolute, default_root
 from corpuspipes._storage.sources import Source, name_in

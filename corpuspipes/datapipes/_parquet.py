@@ -7,7 +7,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 
 from corpuspipes._leaves.corpus import Parsed
-from corpuspipes._storage.archives import MAX_EXPANSION
+from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
 from corpuspipes.datapipes._chains import call
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of

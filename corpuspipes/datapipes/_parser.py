@@ -13,8 +13,8 @@ from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.text.checkpoints import MAX_SPACING, SPACING
 from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
 from corpuspipes._leaves.text.reader import TextReader
-from corpuspipes._storage.archives import MAX_EXPANSION
 from corpuspipes._storage.decompress import SUFFIXES
+from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
 from corpuspipes._storage.filtered import filtered
 from corpuspipes._storage.transcode import SPOIL, Transcode

@@ -9,7 +9,7 @@ from torch.utils.data import IterDataPipe
 
 from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.tokens.leaf import TokenReader
-from corpuspipes._storage.archives import MAX_EXPANSION
+from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
 from corpuspipes.datapipes._chains import call
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
