@@ -14,9 +14,9 @@ import torch.utils.data.datapipes.map as torch_map
 from torch.utils.data import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 
 from corpuspipes._arguments import at_least
+from corpuspipes.datapipes._fixed_order import same_everywhere
 from corpuspipes.datapipes._pipe import as_pipe
 from corpuspipes.datapipes._steering import insides
-from corpuspipes.datapipes._streams import same_everywhere
 
 # 0.9's classes that are methods of our pipes.
 _METHODS = {

@@ -11,13 +11,13 @@ from corpuspipes._index.base import Index, origins_of
 from corpuspipes._index.iterators import steady
 from corpuspipes._index.plans import Epoch, Plan, Settled
 from corpuspipes._leaves.spool import Spooled
+from corpuspipes.datapipes._fixed_order import Fixed, same_everywhere
 from corpuspipes.datapipes._flows import Flow
 from corpuspipes.datapipes._records import Records
 from corpuspipes.datapipes._steering import samplers
 from corpuspipes.datapipes._steering.graphs import OurMap
 from corpuspipes.datapipes._steering.patches import pin_maps
 from corpuspipes.datapipes._steering.steered import prepare_over_map
-from corpuspipes.datapipes._streams import Fixed, same_everywhere
 
 T_co = TypeVar("T_co", covariant=True)
 

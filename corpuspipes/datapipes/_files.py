@@ -15,8 +15,8 @@ from corpuspipes._storage.extraction import unpacked
 from corpuspipes._storage.files import Derived, File, Step, absolute, default_root
 from corpuspipes._storage.sources import Source, name_in
 from corpuspipes.datapipes._file_stage import FileStage
+from corpuspipes.datapipes._fixed_order import same_everywhere
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
-from corpuspipes.datapipes._streams import same_everywhere
 
 
 @functional_datapipe("download")

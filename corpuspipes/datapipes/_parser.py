@@ -18,9 +18,9 @@ from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
 from corpuspipes._storage.filtered import filtered
 from corpuspipes._storage.transcode import SPOIL, Transcode
+from corpuspipes.datapipes._fixed_order import same_everywhere
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
 from corpuspipes.datapipes._records import Records
-from corpuspipes.datapipes._streams import same_everywhere
 
 T = TypeVar("T")
 Compression = Literal["gzip", "zstd", "xz", "bz2", "none"]

@@ -41,7 +41,7 @@ def _draw_seeds(flow: Flow, draws: Iterator[int], seeds: dict[object, int]) -> N
         seeds[flow] = next(draws)
     elif isinstance(flow, Foreign):
         seeds.update({(flow, number): next(draws) for number in range(len(flow.seeded_nodes(flow.pipe)))})
-    elif isinstance(flow, Counted) and _was_hidden(flow):
+    elif isinstance(flow, Counted) and _seeds_apart(flow):
         next(draws)
         draws = _draws(next(draws))
     for source in flow.inputs:
@@ -49,8 +49,8 @@ def _draw_seeds(flow: Flow, draws: Iterator[int], seeds: dict[object, int]) -> N
     return None
 
 
-def _was_hidden(flow: Counted) -> bool:
-    """Release 0.1 seeded the sources of these stages apart: skip, take, and zip on a seekable pipe."""
+def _seeds_apart(flow: Counted) -> bool:
+    """Stored orders have the sources of these stages seeded apart: skip, take, and zip on a seekable pipe."""
     first = flow.inputs[0]
     return type(flow.stage) is Window or (type(flow.stage) is Pair and isinstance(first, Sought) and not first.former)
 
