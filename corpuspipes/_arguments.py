@@ -2,7 +2,11 @@
 
 import operator
 import re
+from collections.abc import Callable
 from decimal import Decimal
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def at_least(minimum: int, name: str, value: int) -> int:
@@ -23,3 +27,14 @@ def byte_count(name: str, value: float | str) -> int:
         raise ValueError(f'{name} must be a number of bytes or a string such as "200GB", not {value!r}')
     number, prefix, binary = match.groups()
     return int(Decimal(number) * (1024 if binary else 1000) ** " kmgtp".index(prefix or " "))
+
+
+def checked_function(name: str, function: Callable[..., T]) -> Callable[..., T]:
+    if not callable(function):
+        raise TypeError(f"{name} needs a function, not {function!r}")
+    return function
+
+
+def asserted(condition: bool, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)  # The exception type is torch's.

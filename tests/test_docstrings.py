@@ -15,7 +15,8 @@ from corpuspipes._cli.arguments import parser
 from corpuspipes.compat._install import _MODULES
 from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._mix import Mixture
-from corpuspipes.datapipes._pipe import SplitPart, Stream
+from corpuspipes.datapipes._pipe import Stream
+from corpuspipes.datapipes._torchdata_forms import SplitPart
 from tests.helpers import ROOT, Child
 from tests.test_docs import made_up_world  # noqa: F401 - a fixture
 

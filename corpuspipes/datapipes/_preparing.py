@@ -10,9 +10,9 @@ import numpy as np
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.documents import count_tokens
 from corpuspipes._index.plans import Epoch
+from corpuspipes.datapipes._chaining import Chaining
 from corpuspipes.datapipes._flows import Share, Sought
 from corpuspipes.datapipes._steering.insides import form, has_functional_form
-from corpuspipes.datapipes._steering.steered import Steered
 from corpuspipes.datapipes._tokenizers import BATCH, Tokenize
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Preparing(Steered[T_co]):
+class Preparing(Chaining[T_co]):
     @form
     def tokenize(self: Any, tokenizer: Any, eos: int | None = None, *, add_special_tokens: bool = True) -> Any:
         """Each text as a list of token ids, never truncated or padded. A seekable pipe stays seekable.

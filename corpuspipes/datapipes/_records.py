@@ -21,9 +21,10 @@ from corpuspipes.datapipes._by_files import by_files
 from corpuspipes.datapipes._chains import Chain, call
 from corpuspipes.datapipes._flows import Evening, Sought
 from corpuspipes.datapipes._packing import Pack, buckets_over
-from corpuspipes.datapipes._pipe import Pipe, SplitPart, Stream
+from corpuspipes.datapipes._pipe import Pipe, Stream
 from corpuspipes.datapipes._splitting import Draws, SplitPlan
 from corpuspipes.datapipes._steering.insides import form
+from corpuspipes.datapipes._torchdata_forms import SplitPart
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
