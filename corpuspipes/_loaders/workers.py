@@ -9,7 +9,7 @@ from corpuspipes._index.choices import Transformed
 from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._loaders.ahead import ReadAhead
 from corpuspipes._loaders.order import Order
-from corpuspipes.datapipes._steering.trainers import stop_persistent_workers
+from corpuspipes.datapipes._steering.insides import stop_persistent_workers
 
 
 class Task(NamedTuple):

@@ -109,6 +109,14 @@ def remembered_shuffle(loader: DataLoader[Any], latest: bool | None) -> bool | N
     return shuffle
 
 
+def stop_persistent_workers(loader: DataLoader[Any], *, only_if_one_died: bool) -> None:
+    """Make the loader start new ones. It has no call for that, and would wait for a dead worker in every epoch."""
+    iterator: Any = loader._iterator
+    if iterator is not None and not (only_if_one_died and all(worker.is_alive() for worker in iterator._workers)):
+        loader._iterator = None
+        iterator._shutdown_workers()
+
+
 def maker_of(name: str) -> str | None:
     """The package that registered a functional form."""
     registered = IterDataPipe.functions.get(name)

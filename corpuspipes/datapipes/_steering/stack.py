@@ -1,4 +1,4 @@
-"""Every look at the call stack.
+"""The walks up the call stack, and what they show of DataLoaders. `trainers.py` reads them for trainers.
 
 A DataLoader keeps its settings in the graph, and tells a pipe nothing of who set them or who is reading. The stack
 is the only place to learn that. Where it shows no loader, a pipe behaves as torch's own do.
@@ -15,9 +15,21 @@ from torch.utils.data import DataLoader, IterDataPipe
 from corpuspipes._errors import CorpusError
 from corpuspipes.datapipes._steering import insides
 
-_LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
+LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
 _OUR_CALLS = ("corpuspipes.", "torch.utils.data.datapipes.")
 _LENGTH_CALLS = ("__len__", "get_length_by_instance", "<genexpr>", "<listcomp>")
+
+
+def callers() -> Iterator[tuple[str, FrameType]]:
+    """With their modules, nearest first. A forked worker also sees the calls that its parent was in."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame.f_globals.get("__name__", ""), frame
+
+
+def find_frame(modules: tuple[str, ...], *functions: str) -> FrameType | None:
+    """The nearest call of one of these functions in one of these modules."""
+    return next((frame for name, frame in callers() if name in modules and frame.f_code.co_name in functions), None)
 
 
 def _frames() -> Iterator[FrameType]:
@@ -28,7 +40,7 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _in_loaders(*names: str) -> Iterator[Any]:
-    frames = (frame for frame in _frames() if frame.f_globals.get("__name__") in _LOADER_MODULES)
+    frames = (frame for frame in _frames() if frame.f_globals.get("__name__") in LOADER_MODULES)
     return (frame.f_locals.get(name) for frame in frames for name in names)
 
 

@@ -1,39 +1,24 @@
 """What Accelerate, transformers and Lightning are doing further up the call stack. None of them is imported."""
 
-import inspect
 import os
-from collections.abc import Iterator
 from itertools import islice
-from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.utils.data import DataLoader, Sampler, get_worker_info
 
 from corpuspipes.datapipes._steering import graphs, insides
+from corpuspipes.datapipes._steering.stack import LOADER_MODULES, callers, find_frame
 
 _FIT_LOOP = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 _PREDICTION_LOOP = ("lightning.pytorch.loops.prediction_loop", "pytorch_lightning.loops.prediction_loop")
 _ACCELERATE = ("accelerate.data_loader",)
-_LOADERS = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
 _TRAINER = ("transformers.trainer",)
-
-
-def _callers() -> Iterator[tuple[str, FrameType]]:
-    """With their modules, nearest first. A forked worker also sees the calls that its parent was in."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame.f_globals.get("__name__", ""), frame
-
-
-def find_frame(modules: tuple[str, ...], *functions: str) -> FrameType | None:
-    """The nearest call of one of these functions in one of these modules."""
-    return next((frame for name, frame in _callers() if name in modules and frame.f_code.co_name in functions), None)
 
 
 def asking_accelerator() -> Any:
     """The `Accelerator` whose own code is looking at us, or None."""
-    outside = ((name, frame) for name, frame in _callers() if not name.startswith("corpuspipes."))
+    outside = ((name, frame) for name, frame in callers() if not name.startswith("corpuspipes."))
     name, frame = next(outside, ("", None))
     return frame.f_locals.get("self") if frame and name == "accelerate.accelerator" else None
 
@@ -45,7 +30,7 @@ def skipping_batches() -> bool:
 
 def accelerates(loader: DataLoader[Any] | None) -> Any:
     """The loader of Accelerate's that is making, measuring or starting this one, or any. Or None."""
-    for name, frame in _callers():
+    for name, frame in callers():
         if name in _ACCELERATE:
             inner = getattr(frame.f_locals.get("self"), "__dict__", {}).get("base_dataloader")
             if inner is not None and (loader is None or inner is loader):
@@ -157,13 +142,13 @@ def resetting_node() -> tuple[Any, bool]:
 
 def starting_loader() -> DataLoader[Any] | None:
     """The DataLoader whose iterator is being made, here or in the parent of this forked worker."""
-    frame = find_frame(_LOADERS, "__init__")
+    frame = find_frame(LOADER_MODULES, "__init__")
     return frame.f_locals.get("loader") if frame else None
 
 
 def raise_at_first_batch(error: Exception) -> None:
     """Lightning's teardown buries an error from `iter(loader)` under one of its own. A worker's is passed on later."""
-    frame = find_frame(_LOADERS, "__init__", "_reset")
+    frame = find_frame(LOADER_MODULES, "__init__", "_reset")
     if frame is None or get_worker_info() is not None:
         raise error
 
@@ -174,21 +159,13 @@ def raise_at_first_batch(error: Exception) -> None:
 
 
 def is_being_made(iterator: object) -> bool:
-    frame = find_frame(_LOADERS, "__init__")
+    frame = find_frame(LOADER_MODULES, "__init__")
     return frame is not None and frame.f_locals.get("self") is iterator
 
 
 def asking_sampler() -> tuple[Any, str]:
     """The sampler that wants a map's length, or None, and its method. It looks only a few calls up, to be cheap."""
-    for name, frame in islice(_callers(), 5):
+    for name, frame in islice(callers(), 5):
         if name.startswith("torch.utils.data.") and isinstance(sampler := frame.f_locals.get("self"), Sampler):
             return sampler, frame.f_code.co_name
     return None, ""
-
-
-def stop_persistent_workers(loader: DataLoader[Any], *, only_if_one_died: bool) -> None:
-    """Make the loader start new ones. It has no call for that, and would wait for a dead worker in every epoch."""
-    iterator: Any = loader._iterator
-    if iterator is not None and not (only_if_one_died and all(worker.is_alive() for worker in iterator._workers)):
-        loader._iterator = None
-        iterator._shutdown_workers()
