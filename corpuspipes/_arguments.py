@@ -2,9 +2,9 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -38,3 +38,12 @@ def checked_function(name: str, function: Callable[..., T]) -> Callable[..., T]:
 def asserted(condition: bool, message: str) -> None:
     if not condition:
         raise AssertionError(message)  # The exception type is torch's.
+
+
+def chosen_columns(columns: Any) -> tuple[Any, tuple[Any, ...]]:
+    """`columns` with a tuple for any collection, and the columns that it names."""
+    if not isinstance(columns, Iterable) or isinstance(columns, str):
+        return columns, () if columns is None else (columns,)
+    if not (listed := tuple(columns)):
+        raise ValueError("columns is empty. Leave it out to read every column.")
+    return listed, listed

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
+from corpuspipes._arguments import chosen_columns
 from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
@@ -36,17 +37,12 @@ def read_parquet(files: Iterable[PathLike], *, columns: str | Sequence[str] | No
         >>> list(cp.files(path).read_parquet(columns="text"))
         ['red kite', 'barn owl']
     """
-    chosen = (
-        tuple(dict.fromkeys(columns)) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
-    )
-    if chosen == ():
-        raise ValueError("columns is empty. Leave it out to read every column.")
-    if chosen is not None and not all(
-        isinstance(name, str) for name in (chosen if isinstance(chosen, tuple) else [chosen])
-    ):
+    chosen, listed = chosen_columns(columns)
+    if not all(isinstance(name, str) for name in listed):
         raise TypeError(f"columns must be a name or a list of names, not {columns!r}")
     from corpuspipes._leaves.parquet.leaf import ParquetReader
 
-    plan = Parsed(_ParquetFiles(files), ParquetReader(chosen))
+    reader = ParquetReader(tuple(dict.fromkeys(chosen)) if isinstance(chosen, tuple) else chosen)
+    plan = Parsed(_ParquetFiles(files), reader)
     stages = [files] if isinstance(files, IterDataPipe) else []
     return Records(plan, *stages, step=call("read_parquet", columns=columns))

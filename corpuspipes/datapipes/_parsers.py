@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from torch.utils.data import functional_datapipe
 
+from corpuspipes._arguments import chosen_columns
 from corpuspipes._formats.conll import Conll
 from corpuspipes._formats.json_array import JsonArray
 from corpuspipes._formats.jsonl import JsonLines
@@ -134,7 +135,7 @@ class CsvParser(Parser[Any]):
         for name, value in (("header", header), ("quoting", quoting)):
             if not isinstance(value, bool):  # pandas' header=0 and csv.QUOTE_NONE would mean the opposite here.
                 raise TypeError(f"{name} must be True or False, not {value!r}")
-        chosen, listed = _columns(columns)
+        chosen, listed = chosen_columns(columns)
         if not header and any(isinstance(column, str) for column in listed):
             raise ValueError(f"columns={columns!r} has names, which need header=True")
         format = Csv(
@@ -239,17 +240,8 @@ class ConllParser(Parser[list[list[str]]]):
         super().__init__(source_datapipe, Conll(delimiter, comments, bool(words_only)), step, **options)
 
 
-def _columns(columns: Any) -> tuple[Any, tuple[Any, ...]]:
-    """`columns` with a tuple for any collection, and the columns that it names."""
-    if not isinstance(columns, Iterable) or isinstance(columns, str):
-        return columns, () if columns is None else (columns,)
-    if not (listed := tuple(columns)):
-        raise ValueError("columns is empty. Leave it out to read every column.")
-    return listed, listed
-
-
 def _keys(columns: str | Sequence[str] | None) -> Any:
-    chosen, listed = _columns(columns)
+    chosen, listed = chosen_columns(columns)
     if not all(isinstance(column, str) for column in listed):
         raise TypeError(f"columns must be keys of JSON objects, which are strings, and is {columns!r}")
     return chosen

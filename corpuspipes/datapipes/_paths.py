@@ -27,15 +27,11 @@ def files_of(source: Iterable[Any]) -> Iterator[File]:
     """The files of one of our stages, or of any other pipe of paths."""
     if isinstance(source, PassesFiles):
         return source._files()
-    return (user_file(absolute(path), default_folder()) for path in source)
+    return (UserFile(path.name, default_folder(), path) for path in map(absolute, source))
 
 
 def default_folder() -> Path:
     return default_root() / "files"
-
-
-def user_file(path: Path, folder: Path) -> UserFile:
-    return UserFile(path.name, folder, path)
 
 
 @lru_cache(64)
