@@ -140,8 +140,8 @@ class Cases:
         yield Row("Indexing lines", ours, f"{HF}'s conversion", hf, "ns", 10)
 
         shards = [self.folder / f"shard{i}.txt" for i in range(16)]
-        for shard in shards:
-            shard.hardlink_to(path)
+        for number, shard in enumerate(shards):  # They differ, or each would be known as a copy of the first.
+            shard.write_bytes(b"%d " % number + path.read_bytes())
 
         def index(workers):
             cp.files(shards, index_dir=self._fresh()).read_lines().build_index(workers)

@@ -18,6 +18,7 @@ from corpuspipes.datasets import AG_NEWS
 from tests import random_chains
 from tests.chains import flat, odd
 from tests.helpers import Child, on_ranks
+from tests.test_properties import Counting
 
 ALL = list(range(100))
 
@@ -234,6 +235,8 @@ def test_repr_shows_the_chain_and_fetches_nothing(mirror, torch_home):
     pipe = AG_NEWS(split="test", offset=2).shuffle(seed=1).filter(odd).batch(4)
     assert repr(pipe) == str(pipe) == "AG_NEWS(split='test').skip(2).shuffle(seed=1).filter(odd).batch(4)"
     assert repr(pipe.collate().to_map_dataset()).endswith(".batch(4).collate().to_map_dataset()")
+    assert repr(pipe.groupby(len, buffer_size=9)).endswith(".groupby(...)")
+    assert "secret" not in repr(Counting().read("https://me:secret@example.org/a?token=secret"))
     assert not mirror.requests
     assert not torch_home.exists()
 

@@ -136,3 +136,16 @@ def stored_loaders(documents):
         "phases": cp.mix([rows, rows.take(3)], phases=[(40, [3, 1]), (9, [1, 1])]),
     }
     return {name: cp.ResumableLoader(pipe, 2, shuffle=True, collate_fn=list) for name, pipe in pipes.items()}
+
+
+def test_a_compressed_file_finds_the_index_beside_it(tmp_path):
+    documents = [[1, 2], [3], [4, 5, 6]]
+    megatron(tmp_path / "a.bin", documents)
+    (tmp_path / "a.bin.gz").write_bytes(gzip.compress((tmp_path / "a.bin").read_bytes()))
+    (tmp_path / "a.bin").unlink()
+    assert list(cp.files(tmp_path / "a.bin.gz").read_tokens(dtype="uint16")) == documents
+
+
+def test_an_eos_that_never_occurs_warns(file):
+    with pytest.warns(UserWarning, match="no token 9.*eos="):
+        assert list(file(bytes([1, 2, 3]), "a.bin").read_tokens(dtype="uint8", eos=9)) == [[1, 2, 3]]

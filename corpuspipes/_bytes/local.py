@@ -57,6 +57,7 @@ class LocalBytes(ByteSource):
 
     def read(self, start: int, end: int) -> bytes:
         descriptor = self._descriptor
+        # The map would be a little faster, but a truncated file would then kill the process.
         # Windows has no pread. It refuses to truncate a mapped file, so there a map is as safe.
         data = _pread(descriptor.number, end - start, start) if _pread else self._map[start:end]
         self._check(descriptor)  # Afterwards: a write moves the time before it moves the bytes.

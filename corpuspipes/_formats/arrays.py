@@ -31,7 +31,10 @@ _masks = _Masks()
 
 
 def places_of(byte: int, data: bytes) -> Offsets:
-    """Searches eight bytes at a time first, because numpy is slow to find the few set values of a long mask."""
+    """Searches eight bytes at a time first, because numpy is slow to find the few set values of a long mask.
+
+    pyarrow's kernels are slower, and packed bits take twice as long on short lines.
+    """
     mask = _masks.of_size(len(data) + -len(data) % 8)
     mask[len(data) :] = False
     np.equal(np.frombuffer(data, np.uint8), byte, out=mask[: len(data)])

@@ -1,5 +1,6 @@
 """What a new kind of file must provide."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
@@ -58,14 +59,21 @@ def even_blocks(count: int, size: int) -> Array:
 def in_turn(leaves: Iterable[Leaf[T]]) -> Iterator[T]:
     """The records of each leaf in order. The next file is started when the one before it says `halfway`."""
     waiting, started = iter(leaves), list[Iterator[T]]()
+    reader = [threading.get_ident()]
+
+    def halfway() -> None:
+        # A remote file's first block is read in another thread, which must not race this one for the next file.
+        if threading.get_ident() == reader[0]:
+            start_next()
 
     def start_next() -> bool:
         if not started and (leaf := next(waiting, None)) is not None:
-            started.append(leaf.start(start_next))
+            started.append(leaf.start(halfway))
         return bool(started)
 
     def pieces() -> Iterator[Iterator[T]]:
         while start_next():
+            reader[0] = threading.get_ident()
             yield started.pop()
 
     return joined(pieces())

@@ -58,8 +58,10 @@ class Chaining(Steered[T_co]):
         def ours(value: Any) -> Any:
             if not isinstance(value, IterDataPipe) or "DataFrame" in type(value).__name__:
                 return value
-            others = [*args, *kwargs.values()]
-            return self._stream(flow_of(value, private=True), self._then(call(name, *args, **kwargs), *others), *others)
+            others = [*args, *kwargs.values()]  # They stay out of `repr`, since some forms take credentials.
+            return self._stream(
+                flow_of(value, private=True), self._then(call(name, *[...] * bool(others)), *others), *others
+            )
 
         result = function(Port(self._flow), *map(port, args), **{key: port(value) for key, value in kwargs.items()})
         return type(result)(map(ours, result)) if isinstance(result, list | tuple) else ours(result)

@@ -5,6 +5,9 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from torch.utils.data import Dataset
+
+from corpuspipes._storage.stores import is_url, shown
 from corpuspipes.datapipes._steering.stack import users_level
 
 _LONGEST = 400
@@ -17,9 +20,13 @@ def call(name: str, *args: object, **kwargs: object) -> str:
 
 
 def _brief(value: object) -> str:
-    if hasattr(type(value), "__getattr__") or not callable(value):  # A pipe, or a plain value.
-        return repr(value) if isinstance(value, str) or hasattr(type(value), "__getattr__") else reprlib.repr(value)
-    return str(getattr(value, "__name__", type(value).__name__))
+    if isinstance(value, str):
+        return repr(shown(value) if is_url(value) else value)
+    if isinstance(value, Dataset):
+        return repr(value)
+    if callable(value):
+        return str(getattr(value, "__name__", type(value).__name__))
+    return "..." if value is ... else reprlib.repr(value)
 
 
 @dataclass(frozen=True)

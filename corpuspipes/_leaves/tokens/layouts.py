@@ -136,6 +136,10 @@ class FindDocuments:
         for ends in _megatron(index)[1]() if index else self._after_each_eos(path, layout):
             output.write(ends.astype("<i8").tobytes())
             count, last = count + len(ends), ends[-1] if len(ends) else last
+        if not index and count == 1 and layout.total:
+            warnings.warn(
+                f"{path} has no token {self.eos}, so it is one document. Check eos= and dtype=.", stacklevel=2
+            )
         if last < layout.total:
             output.write(struct.pack("<q", layout.total))
             count += 1

@@ -16,6 +16,7 @@ from corpuspipes._leaves.base import Leaf
 from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of
 from corpuspipes._storage import signatures
 from corpuspipes._storage.files import Derived, File, UserFile
+from corpuspipes._storage.filtered import published
 
 _LONGEST_LIST = 1 << 26  # Tokens. As Python's integers they take over 2 GB.
 
@@ -45,9 +46,9 @@ class TokenReader:
 
 def _index_of(file: File, listed: list[File]) -> list[File]:
     name = PurePosixPath(file.name).stem + ".idx"
-    if isinstance(file, UserFile):
-        path = file.path.with_suffix(".idx")
-        same: list[File] = [index for index in listed if isinstance(index, UserFile) and index.path == path]
+    if isinstance(original := published(file), UserFile):
+        path = original.path.with_name(name)
+        same = [index for index in listed if index.name == name and published(index).label().startswith(str(path))]
         return same[:1] or ([UserFile(name, file.folder, path)] if path.exists() else [])
     if len(found := [index for index in listed if index.name == name]) > 1:
         raise ParseError(f"Several files are called {name}. Read each folder by itself, and join them with +.")
