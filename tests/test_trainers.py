@@ -29,6 +29,7 @@ QUICK = [
     Cell("map", "lightning", 1, 0, True),
     Cell("map", "shard", 2, 0, True),
     Cell("map", "dispatch", 1, 0, True),
+    Cell("map", "dispatch", 2, 0, False),
     Cell("map", "stateful", 1, 0, True),
     Cell("pipe", "trainer", 2, 0, True, count=19),
     *(Cell("loader", column, 2, 0, True, count=19) for column in ("dispatch", "trainer", "lightning", "stateful")),

@@ -76,6 +76,8 @@ class Cell:
             return {"mid": "to_map_dataset"}
         if self.row == "map" and self.shuffled and (self.column, self.ranks) in RANDOM_FROM_GLOBAL:
             return {"mid": "use_seedable_sampler"}
+        if (self.row, self.column, self.ranks) == ("map", "dispatch", 2):
+            return {"mid": "Leave dispatch_batches unset"}
         return {}
 
     def check(self, found):

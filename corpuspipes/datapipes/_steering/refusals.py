@@ -75,6 +75,15 @@ def check_new_epoch(wrapper: object, prepared: Any) -> None:
         )
 
 
+def check_dispatched_skip(prepared: Any) -> None:
+    dispatches = type(prepared).__name__ == "DataLoaderDispatcher" and not prepared.split_batches
+    if dispatches and insides.world()[0] > 1:
+        raise StateError(
+            "With dispatch_batches=True, Accelerate skips only one rank's batches of a map, so records would be "
+            "repeated. Leave dispatch_batches unset, or prepare a ResumableLoader."
+        )
+
+
 def check_trainer_resume() -> None:
     if trainers.skips_past_epoch():
         raise StateError(

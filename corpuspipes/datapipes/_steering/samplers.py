@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 import torch
-from torch.utils.data import DistributedSampler, RandomSampler
+from torch.utils.data import DistributedSampler, RandomSampler, get_worker_info
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes.datapipes._steering import refusals, trainers
@@ -20,6 +20,11 @@ def on_start() -> None:
         return
     refusals.check_lightning_resume(loader)
     _finish_restored_epoch(loader)
+    if get_worker_info() is None:  # A worker has a seed of its own, and only rank 0 might hear of its error.
+        _check_skipping(loader)
+
+
+def _check_skipping(loader: Any) -> None:
     sampler: Any = loader.batch_sampler
     skips = False
     while sampler is not None and not isinstance(sampler, RandomSampler):
@@ -28,6 +33,8 @@ def on_start() -> None:
     # torch seeds itself with 64 random bits. The generator that Accelerate adds repeats only if the script is seeded.
     if skips and type(sampler) is RandomSampler and (sampler.generator is None or torch.initial_seed() >= 2**32):
         refusals.refuse_random_sampler("Accelerate")
+    if skips:
+        refusals.check_dispatched_skip(trainers.accelerates(loader))
 
 
 def _finish_restored_epoch(loader: Any) -> None:
@@ -39,6 +46,8 @@ def _finish_restored_epoch(loader: Any) -> None:
 
 def on_length() -> None:
     sampler, method = trainers.asking_sampler()
+    if method == "__iter__" and (prepared := trainers.accelerates(None)) is not None:
+        _check_skipping(prepared.base_dataloader)
     if type(sampler) is DistributedSampler and method == "__init__":
         # Lightning tells the sampler that it makes the epoch only after the workers have been given their first keys.
         if (loop := trainers.fit_loop()) is not None:
