@@ -31,6 +31,11 @@ def installed(name):
         return ""
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Archives hold the time, so their bytes would give each process of the run other names for its tests.
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     missing = [mark.args[0] for mark in item.iter_markers("needs") if not installed(mark.args[0])]
     if item.get_closest_marker("torchdata09") and not installed("torchdata").startswith("0.9."):
