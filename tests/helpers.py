@@ -101,6 +101,8 @@ def forked_script(path, *arguments):
     """What a script prints. It runs in a fork, since a new interpreter takes seconds to import torch."""
 
     def run():
+        for name in [name for name in sys.modules if name.partition(".")[0] == "torchtext"]:
+            del sys.modules[name]  # Another test may have loaded the real one.
         sys.argv = [str(path), *map(str, arguments)]
         with redirect_stdout(io.StringIO()) as output:
             runpy.run_path(str(path), run_name="__main__")

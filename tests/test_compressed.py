@@ -99,14 +99,14 @@ def test_odd_files_seek_while_compressed(tmp_path, text):
 
 
 def test_a_run_of_records_decodes_its_frames_once(shard, monkeypatch):
-    pipe, decoded, codec = shard().build_index(), [], frames._codec
+    pipe, decoded, codec = shard().build_index(), [], frames._codec()
 
     class Counting:
         def decompress(self, data, size, asbytes):
             decoded.append(size)
             return codec.decompress(data, size, asbytes=asbytes)
 
-    monkeypatch.setattr(frames, "_codec", Counting())
+    monkeypatch.setattr(frames, "_codec", Counting)
     assert list(iter(pipe.skip(1000).take(2000))) == ROWS[1000:3000]
     assert len(decoded) == 1 and decoded[0] < len(jsonl(ROWS[1000:3000])) + 3 * frames.FRAME_BYTES
 

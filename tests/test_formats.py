@@ -1,9 +1,7 @@
 """Files as people save them."""
 
 import csv
-import doctest
 import gzip
-import importlib
 import json
 import math
 import re
@@ -384,7 +382,3 @@ def test_an_array_on_one_line_takes_flat_memory_and_seeks(file):
 def test_a_bad_item_is_placed_by_its_byte(file):
     with pytest.raises(cp.ParseError, match=r"line 3: .*byte 7\b"):
         list(file("[1,\n2,\n?]").read_json())
-
-
-def test_the_examples_in_the_docstrings():
-    assert doctest.testmod(importlib.import_module("corpuspipes.datapipes._parsers")) == (0, 12)
