@@ -148,6 +148,12 @@ def test_a_cache_spares_the_second_pass(numbers, size, again):
     assert len(calls) == 53 + again
 
 
+def test_the_map_of_a_stream_keeps_a_seeded_order(numbers):
+    for by in ("records", "blocks"):
+        stream = numbers(53).header(40).shuffle(seed=1, by=by).filter(odd)
+        assert stream.to_map_dataset()[:] == list(iter(stream))
+
+
 def test_batches_are_torchs_chunks(numbers):
     assert type(next(iter(numbers(3).batch(2)))) is DataChunk
 

@@ -193,12 +193,11 @@ def test_a_state_belongs_to_one_packing(corpus):
         cp.ResumableLoader(corpus.pack(64, pad=1)).load_state_dict(state)
 
 
-def test_rows_are_narrow_and_writable_and_pickles_are_small(corpus, tmp_path):
+def test_rows_are_narrow_and_writable_and_pickles_are_small(corpus):
     for rows in (corpus.pack(64), corpus.pack(64, whole=True)):
         row = rows.to_map_dataset()[0]
         assert all(value.itemsize <= 2 and value.flags.writeable for value in row.values())
-        data = pickle.dumps(rows)
-        assert len(data.replace(bytes(tmp_path), b"")) < 6000  # The paths vary with the temporary folder.
+        assert len(data := pickle.dumps(rows)) < 6000
         assert plain(next(iter(pickle.loads(data)))) == plain(row)
 
 

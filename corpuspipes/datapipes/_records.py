@@ -161,8 +161,9 @@ class Records(Pipe[T_co]):
             pipe = self._seeking(Reshuffled(self._plan, make, **options), stream)
         else:
             pipe = self._seeking(View(make, self._plan, seed=operator.index(seed), **options), stream)
+        if pipe._flow.former and (options or seed is not None):
+            pipe._flow.former = Sought(pipe._plan)  # No stream had this order, and a buffer would give another.
         if options:
-            pipe._flow.former = None
             pipe._chain = Chain(self._then(call("shuffle", seed=seed, by=by, window=window)).text, stream._chain.cuts)
         return pipe
 

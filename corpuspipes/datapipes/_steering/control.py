@@ -6,6 +6,7 @@ shape would be shuffled differently in each worker and lose records.
 """
 
 import os
+import random
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -127,10 +128,11 @@ class EpochShuffler(Shuffler[Any]):
         return self.latest if prefetching and any(self.latest is one for one in self.visits.wishes.values()) else None
 
     def __getstate__(self) -> Any:
-        return IterDataPipe.__getstate__(self)  # Shuffler's own would drop our attributes.
+        # Shuffler's own would drop our attributes. Its generator is never drawn on, and pickles to 3 KB.
+        return {name: value for name, value in IterDataPipe.__getstate__(self).items() if name != "_rng"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _rng=random.Random(0))
 
 
 class _Visits:
