@@ -58,6 +58,11 @@ def test_a_keyed_map_of_torchdatas_is_filled_whole(numbers):
         assert records(make(numbers(100).enumerate()), num_workers=2, sampler=ALL) == ALL
 
 
+@pytest.mark.torchdata09
+def test_a_foreign_shuffle_that_is_read_twice_has_one_order_for_all_workers(numbers):
+    assert sorted(records(stock.Shuffler(numbers(100)).cycle(2), num_workers=2)) == sorted(ALL * 2)
+
+
 def test_torchs_pipes_over_our_map_are_sharded_unless_something_else_does_it(numbers):
     class ShardsItself(IterDataPipe):
         def __init__(self, mapped):

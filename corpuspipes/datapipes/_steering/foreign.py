@@ -80,11 +80,26 @@ class Foreign(Flow):
                 insides.reshard(node, share.shards, share.shard)
         for number, node in enumerate(self.seeded_nodes(pipe)):
             seed = share.seed_for((self, number))
-            node.set_seed(derive_seed(share.seed, number) >> 1 if seed is None else seed % 2**63)
+            _Seeding(node, derive_seed(share.seed, number) >> 1 if seed is None else seed % 2**63)
             if graphs.has_method(node, "set_shuffle"):
                 enabled = self._enabled[number] if self._enabled else insides.is_enabled(node)
                 node.set_shuffle(share.shuffled or (enabled and seed is not None))
         return pipe
+
+
+class _Seeding:
+    """Seeds a stage for each of its passes. A seed lasts for one, and then each worker would draw its own."""
+
+    def __init__(self, node: Any, seed: int) -> None:
+        self._node, self._seed, self._passes = node, seed, 0
+        node.set_seed(seed)
+        node.reset = self  # torch calls it as each pass starts.
+
+    def __call__(self) -> None:
+        if self._passes:
+            self._node.set_seed(derive_seed(self._seed, self._passes) >> 1)
+        self._passes += 1
+        type(self._node).reset(self._node)
 
 
 def _copied(node: Any, copies: dict[int, Any], is_root: bool = False) -> Any:
