@@ -314,9 +314,9 @@ class Remembered(_Over):
         self._kept[key] = length, kept
 
     def counts(self, shares: Sequence[Share]) -> list[int]:
-        keys = [(share.shards, share.shard, False) for share in shares]
-        if all(key in self._kept for key in keys):
-            return [self._kept[key][0] for key in keys]
+        # A shard's count after a filter depends on the loader's shuffle, which is not known here.
+        if shares[0].shards == 1 and (whole := self._kept.get((1, 0, False))):
+            return [whole[0]]
         return self.inputs[0].counts(shares)
 
     def __getstate__(self) -> dict[str, object]:
