@@ -16,13 +16,15 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.chains import flat, odd
 from tests.helpers import ROOT, python
-from tests.trainers.cells import Cell
+from tests.trainers.cells import STATEFUL, Cell
 from tests.trainers.matrix import available, faults, libraries
 from tests.trainers.ranks import on_ranks, results, start_ranks
 
 QUICK = [
     Cell("pipe", "dispatch", 2, 2, True, count=19, persistent=True),
-    Cell("pipe", "shard", 2, 2, True, count=19),
+    Cell("pipe", "shard", 2, 2, True, count=19, persistent=True, options=(STATEFUL,)),
+    Cell("stream", "shard", 2, 0, True, count=19),
+    Cell("pipe", "dispatch", 2, 0, True, options=(STATEFUL,)),
     Cell("pipe", "lightning", 2, 0, True),
     Cell("pipe", "stateful", 1, 2, True),
     Cell("stream", "trainer", 2, 0, True),

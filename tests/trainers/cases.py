@@ -1,6 +1,8 @@
 """What users do beside the matrix. Each case runs in a forked rank, and takes a folder that all ranks share."""
 
+import json
 from itertools import islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,9 +12,13 @@ from torch.utils.data import DataLoader, IterDataPipe
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import corpuspipes as cp
+from tests.chains import flat
+from tests.helpers import ROOT
 from tests.trainers.cells import Cell, ids
 from tests.trainers.columns import Echo, LitEcho, WithTrainer, fresh_start, lit_trainer
 from tests.trainers.ranks import world
+
+STORED = ROOT / "tests/stored/accelerate-1"
 
 
 def numbers(folder, count=12, row="pipe"):
@@ -104,12 +110,12 @@ def accelerate_skips_by_seeking(folder):
 
 
 def accelerate_restores_a_prepared_loader_and_syncs_at_its_end(folder):
-    def prepared():
+    def started():
         fresh_start()
         accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
         return accelerator, accelerator.prepare(cp.ResumableLoader(numbers(folder, 23), 3, True))
 
-    accelerator, loader = prepared()
+    accelerator, loader = started()
     syncs = []
     for _ in loader:
         with accelerator.accumulate():
@@ -118,28 +124,102 @@ def accelerate_restores_a_prepared_loader_and_syncs_at_its_end(folder):
     list(islice(loader, 2))
     accelerator.save_state(folder / "state")
     due = epochs_of(loader, 2)
-    accelerator, loader = prepared()
+    accelerator, loader = started()
     accelerator.load_state(folder / "state")
     assert epochs_of(loader, 2) == due
 
 
 def accelerate_keeps_each_ranks_batches_for_an_older_state(folder):
     pipe = numbers(folder, 23)
-    plain, prepared = (
+    plain, accelerated = (
         cp.ResumableLoader(pipe, 3, True),
         Accelerator(cpu=True).prepare(cp.ResumableLoader(pipe, 3, True)),
     )
     next(iter(plain))
-    prepared.load_state_dict(plain.state_dict())
-    assert epochs_of(prepared, 2) == epochs_of(plain, 2)
+    accelerated.load_state_dict(plain.state_dict())
+    assert epochs_of(accelerated, 2) == epochs_of(plain, 2)
 
 
-def accelerate_must_be_told_the_epoch_after_skipping(folder):
-    accelerator = Accelerator(cpu=True)
-    loader = accelerator.prepare(DataLoader(numbers(folder), 3, True))
-    list(accelerator.skip_first_batches(loader, 1))
-    with pytest.raises(cp.StateError, match="set_epoch"):
-        list(loader)
+def prepared(data, seed=0, workers=0, **options):
+    """A shuffled DataLoader, in a script that has just started."""
+    fresh_start()
+    torch.seed() if seed is None else torch.manual_seed(seed)
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**options))
+    return accelerator, accelerator.prepare(DataLoader(data, 3, True, num_workers=workers))
+
+
+def accelerate_warns_of_skipping_in_an_unknown_epoch(folder):
+    pipe = numbers(folder)
+    epochs = epochs_of(prepared(pipe)[1], 2)
+    accelerator, loader = prepared(pipe)
+    with pytest.warns(UserWarning, match="load_state or loader.set_epoch"):
+        assert epochs_of(accelerator.skip_first_batches(loader, 1), 1) == [epochs[0][1:]]
+    assert epochs_of(loader, 1) == epochs[1:]
+
+
+def accelerate_goes_on_after_a_loop_that_broke_off(folder):
+    for row, dispatch in (("pipe", True), ("pipe", False), ("map", False)):
+        data = numbers(folder, 24, row)
+        epochs = epochs_of(prepared(data, dispatch_batches=dispatch)[1], 3)
+        _, loader = prepared(data, dispatch_batches=dispatch)
+        assert [ids(next(iter(loader))) for _ in range(3)] == [epoch[0] for epoch in epochs], row
+        loader.set_epoch(1)
+        assert epochs_of(loader, 2) == epochs[1:], row
+
+
+def accelerate_resumes_an_unseeded_script_at_any_batch(folder):
+    for row in ("pipe", "map"):
+        data = numbers(folder, 12, row)
+        (accelerator, loader), steps = prepared(data, None), []
+        for _ in range(3):
+            for batch in loader:
+                steps.append(ids(batch))
+                accelerator.save_state(folder / str(len(steps)))
+        size = len(steps) // 3
+        for done in (1, size, size + 1):
+            accelerator, loader = prepared(data, None)
+            accelerator.load_state(folder / str(done))
+            rest = epochs_of(accelerator.skip_first_batches(loader, done % size), 1) + epochs_of(
+                loader, 2 - done // size
+            )
+            assert flat(rest) == steps[done:], (row, done)
+        accelerator.load_state(folder / str(size))  # Back, in a process that has gone further.
+        assert flat(epochs_of(loader, 2)) == steps[size:], row
+
+
+def accelerate_names_the_epoch_of_a_stateful_loader(folder):
+    for row in ("pipe", "map"):
+        options = {"workers": 1, "use_stateful_dataloader": True}
+        epochs = epochs_of(prepared(numbers(folder, row=row), **options)[1], 2)
+        _, loader = prepared(numbers(folder, row=row), **options)
+        loader.set_epoch(1)
+        assert epochs_of(loader, 1) == epochs[1:], row
+
+
+def accelerate_opens_stored_epochs_and_refuses_damaged_ones(folder):
+    def loaded(change):
+        accelerator, over_pipe = prepared(numbers(folder), None)
+        over_map = accelerator.prepare(DataLoader(numbers(folder, row="map"), 3, True))
+        accelerator.save_state(folder / "state")
+        change(folder / "state" / "corpuspipes_epochs.json")
+        accelerator.load_state(folder / "state")
+        return accelerator, over_pipe, over_map
+
+    stored = (STORED / "corpuspipes_epochs.json").read_text()
+    _, *loaders = loaded(lambda path: path.write_text(stored))
+    assert [epochs_of(loader, 2) for loader in loaders] == json.loads((STORED / "expected.json").read_text())["epochs"]
+    for text in (stored[:-9], stored.replace('"version": 1', '"version": 2'), "[]"):
+        with pytest.raises(cp.StateError, match="json is damaged"):
+            loaded(lambda path, text=text: path.write_text(text))
+    accelerator, _, over_map = loaded(Path.unlink)
+    with pytest.raises(cp.StateError, match="use_seedable_sampler"):
+        list(accelerator.skip_first_batches(over_map, 1))
+
+
+def accelerate_resumes_a_stored_state_in_runs(folder):
+    loader = Accelerator(cpu=True).prepare(cp.ResumableLoader(numbers(folder, 23), 3, True))
+    loader.load_state_dict(json.loads((STORED / "state.json").read_text()))
+    assert epochs_of(loader, 1)[0] == json.loads((STORED / "expected.json").read_text())["runs"][world()[1]]
 
 
 def accelerate_resumes_a_map_with_its_seedable_sampler(folder):
@@ -201,7 +281,10 @@ ON_RANKS = {
         lightning_goes_on_after_max_steps,
         lightning_resumes_other_loaders_or_refuses,
         accelerate_skips_by_seeking,
-        accelerate_must_be_told_the_epoch_after_skipping,
+        accelerate_warns_of_skipping_in_an_unknown_epoch,
+        accelerate_resumes_an_unseeded_script_at_any_batch,
+        accelerate_names_the_epoch_of_a_stateful_loader,
+        accelerate_opens_stored_epochs_and_refuses_damaged_ones,
         accelerate_resumes_a_map_with_its_seedable_sampler,
         trainers_seed_decides_the_order,
     ],
@@ -211,5 +294,8 @@ ON_RANKS = {
         accelerate_keeps_each_ranks_batches_for_an_older_state,
         accelerate_reads_users_stages_and_ready_batches,
         accelerate_gathers_a_shuffle_by_blocks,
+        accelerate_goes_on_after_a_loop_that_broke_off,
+        accelerate_resumes_an_unseeded_script_at_any_batch,
+        accelerate_resumes_a_stored_state_in_runs,
     ],
 }

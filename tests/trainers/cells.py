@@ -12,6 +12,7 @@ import corpuspipes as cp
 ROWS = ["pipe", "stream", "map", "loader"]
 COLUMNS = ["dispatch", "shard", "trainer", "trainer-shard", "lightning", "stateful", "nodes"]
 BATCH, EPOCHS, MID = 3, 3, 2  # The checkpoint "mid" follows batch MID of epoch 1, and "end" follows epoch 0.
+STATEFUL, SEEDABLE = "use_stateful_dataloader", "use_seedable_sampler"
 
 
 def record(line):
@@ -35,6 +36,7 @@ class Cell:
     shuffled: bool
     count: int = 23
     persistent: bool = False
+    options: tuple = ()  # Those of Accelerate's to switch on.
 
     def data(self, folder):
         """The numbers below `count`. A stream has to drop others from between them."""
@@ -74,8 +76,8 @@ class Cell:
             return {"mid": "ResumableLoader", "end": "ResumableLoader"}
         if self.column.startswith("trainer") and self.row == "stream":
             return {"mid": "to_map_dataset"}
-        if self.row == "map" and self.shuffled and (self.column, self.ranks) in RANDOM_FROM_GLOBAL:
-            return {"mid": "use_seedable_sampler"}
+        if STATEFUL in self.options and (self.column, self.ranks) == ("dispatch", 2):
+            return {"mid": "Prepare a ResumableLoader"}
         if (self.row, self.column, self.ranks) == ("map", "dispatch", 2):
             return {"mid": "Leave dispatch_batches unset"}
         return {}
@@ -119,16 +121,13 @@ class Cell:
             real = [rank[:-1] if self.padding() else rank for rank in ranks]
             assert not in_order or all(rank == sorted(rank) for rank in real), ranks
             return
-        # Accelerate leaves the padding of its own shards of an iterable at the end of what it gathers.
-        padded = self.row in ("pipe", "stream") and not self.dispatched()
         for gathered in ranks:
-            self._check_once(gathered, self.padding() if padded else 0)
-            assert not in_order or gathered[: self.count] == list(range(self.count)), gathered
+            self._check_once(gathered, 0)
+            assert not in_order or gathered == list(range(self.count)), gathered
 
     def _check_once(self, records, padding):
         assert set(records) == set(range(self.count)), records
         assert len(records) <= self.count + padding, Counter(records)
 
 
-RANDOM_FROM_GLOBAL = {("dispatch", 1), ("dispatch", 2), ("shard", 1)}  # Where the sampler has no generator.
 MATRIX = [Cell(*values) for values in product(ROWS, COLUMNS, (1, 2), (0, 2), (False, True))]

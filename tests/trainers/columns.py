@@ -63,7 +63,8 @@ class Column:
 
 class WithAccelerate(Column):
     def accelerator(self):
-        config = DataLoaderConfiguration(dispatch_batches=self.cell.column == "dispatch")
+        options = dict.fromkeys(self.cell.options, True)
+        config = DataLoaderConfiguration(dispatch_batches=self.cell.column == "dispatch", **options)
         return Accelerator(cpu=True, dataloader_config=config)
 
     def train(self, resume):
@@ -72,15 +73,15 @@ class WithAccelerate(Column):
         if resume:
             accelerator.load_state(self.folder / resume)
         for epoch in range(bool(resume), EPOCHS):
-            if resume:  # An unbroken run must not need it.
-                loader.set_epoch(epoch)
-            batches = accelerator.skip_first_batches(loader, MID) if (resume, epoch) == ("mid", 1) else loader
+            skips = (resume, epoch) == ("mid", 1) and not accelerator.use_stateful_dataloader
+            batches = accelerator.skip_first_batches(loader, MID) if skips else loader
             for done, batch in enumerate(batches, 1):
                 log.append((epoch, ids(batch)))
                 if not resume and (epoch, done) == (1, MID):
                     accelerator.save_state(self.folder / "mid")
             if not resume and epoch == 0:
                 accelerator.save_state(self.folder / "end")
+                torch.rand(1)  # As validation would, which a resumed run does not repeat.
         return log
 
     def evaluate(self):

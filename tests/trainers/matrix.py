@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.guard import sitecustomize  # noqa: F401 - importing it installs the guard
-from tests.trainers.cells import COLUMNS, MATRIX, ROWS
+from tests.trainers.cells import COLUMNS, MATRIX, ROWS, SEEDABLE, STATEFUL
 from tests.trainers.ranks import OFFLINE, on_ranks
 
 
@@ -41,11 +41,19 @@ def faults(cells, folder):
     return wrong
 
 
+def every_cell():
+    persistent = [replace(cell, persistent=True) for cell in MATRIX if cell.workers and cell.shuffled]
+    cells = MATRIX + [cell for cell in persistent if cell.column != "nodes"]
+    shuffled = [cell for cell in cells if cell.column in ("dispatch", "shard") and cell.shuffled]
+    cells += [replace(cell, options=(STATEFUL,)) for cell in shuffled if cell.row != "loader"]
+    for options in ((SEEDABLE,), (SEEDABLE, STATEFUL)):
+        cells += [replace(cell, options=options) for cell in shuffled if cell.row == "map"]
+    return cells
+
+
 if __name__ == "__main__":
     rows, columns = ([name for name in names if name in sys.argv] or names for names in (ROWS, COLUMNS))
-    persistent = [replace(cell, persistent=True) for cell in MATRIX if cell.workers and cell.shuffled]
-    everything = MATRIX + [cell for cell in persistent if cell.column != "nodes"]
-    chosen = available(cell for cell in everything if cell.row in rows and cell.column in columns)
+    chosen = available(cell for cell in every_cell() if cell.row in rows and cell.column in columns)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TORCH_HOME"] = scratch
         failed = faults(chosen, Path(scratch))

@@ -14,7 +14,7 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
+from torch.utils.data import DataLoader, IterDataPipe
 from torch.utils.data.datapipes.iter import Shuffler
 
 from corpuspipes._hashing import derive_seed
@@ -96,21 +96,18 @@ class EpochShuffler(Shuffler[Any]):
         return self
 
     def shuffle_of(self, loader: DataLoader[Any]) -> bool | None:
-        return insides.remembered_shuffle(loader, self._asked_with(insides.innermost_wrapper(loader)))
+        return insides.remembered_shuffle(loader, self.asked_with(insides.innermost_wrapper(loader)))
 
-    def _asked_with(self, wrapper: object) -> bool | None:
+    def asked_with(self, wrapper: object) -> bool | None:
         """The `shuffle` of the DataLoader that made this wrapper. A pickled copy knows only the last one's."""
         return self.latest.shuffle if self.visits.shuffles is None else self.visits.shuffles.get(wrapper)
 
     def wishes_under(self, shard: Any) -> Wishes:
         """For Accelerate's `IterableDatasetShard`, which hides the pipe from its loader."""
-        epoch = max(getattr(shard, "epoch", 0), self.own.epoch or 0)
-        if get_worker_info() is not None:  # A persistent worker is told of no later epoch.
-            epoch += self.visits.passes
-            self.visits.passes += 1
+        epoch = max(int(getattr(shard, "epoch", 0)), self.own.epoch or 0)
         seed = trainers.hf_seed() if self.own.seed is None else self.own.seed
-        runs = Runs(shard.batch_size * (1 if shard.split_batches else shard.num_processes))
-        shuffle = self._asked_with(shard.dataset)
+        runs = Runs(trainers.step_of(shard))
+        shuffle = self.asked_with(shard.dataset)
         return Wishes(self.own.shuffle if shuffle is None else shuffle, seed, epoch=epoch, runs=runs)
 
     def has_served_dataloader(self) -> bool:
@@ -141,7 +138,6 @@ class _Visits:
     def __init__(self) -> None:
         self.wishes: WeakKeyDictionary[Any, Wishes] = WeakKeyDictionary()
         self.shuffles: WeakKeyDictionary[Any, bool] | None = None  # By the wrapper that each DataLoader made.
-        self.passes = 0  # In this worker, under Accelerate's shard.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Visits, ()

@@ -25,6 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T_co = TypeVar("T_co", covariant=True)
 
 # What a DataLoader puts around a datapipe, which is then its `_datapipe`.
+Wrapper: Any = _DataPipeSerializationWrapper
 PipeWrapper: Any = _IterDataPipeSerializationWrapper
 MapWrapper: Any = _MapDataPipeSerializationWrapper
 LoaderIterator = _BaseDataLoaderIter

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, IterDataPipe
 
-from corpuspipes.datapipes._steering import graphs, insides, stack
+from corpuspipes.datapipes._steering import accelerate_hooks, courses, graphs, insides, stack, trainers
 from corpuspipes.datapipes._steering.foreign import flow_of
 from corpuspipes.datapipes._steering.steered import Steered
 
@@ -36,7 +36,9 @@ def _see_through_wrappers() -> None:
 
     def iterate(wrapper: Any) -> Any:
         is_ours = isinstance(wrapper._datapipe, graphs.Ours)
-        return iter(wrapper._datapipe) if is_ours else wrapped_iter(wrapper)
+        records = iter(wrapper._datapipe) if is_ours else wrapped_iter(wrapper)
+        shard = trainers.shard_over(wrapper)
+        return courses.counted_for(shard, records) if shard is not None and shard.dataset is wrapper else records
 
     def __len__(self: Any) -> int:  # `stack.asking_loader` goes by these names.
         pipe = self._datapipe
@@ -56,5 +58,6 @@ def _see_through_wrappers() -> None:
 
 
 _see_through_wrappers()
+accelerate_hooks.install()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=pin_maps)

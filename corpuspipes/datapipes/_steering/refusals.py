@@ -61,23 +61,21 @@ def check_hidden_stages(root: object) -> None:
         )
 
 
-def check_new_epoch(wrapper: object, prepared: Any) -> None:
-    """`skip_first_batches` gives a second loader, and the first does not learn that an epoch has passed."""
-    epoch = vars(prepared).get("iteration", 0)
-    skipped_in = vars(wrapper).pop("_corpuspipes_skipped_in", None)
-    if vars(prepared).get("skip_batches"):
-        vars(wrapper)["_corpuspipes_skipped_in"] = epoch
-    elif skipped_in == epoch:
+def _dispatches_to_others(prepared: Any) -> bool:
+    return type(prepared).__name__ == "DataLoaderDispatcher" and insides.world()[0] > 1
+
+
+def check_dispatched_state(prepared: Any) -> None:
+    """Only rank 0's state moves on, ahead of the batches, and all ranks write theirs to one file."""
+    if _dispatches_to_others(prepared):
         raise StateError(
-            f"The loader is about to repeat the order of epoch {epoch}, which skip_first_batches has just read. "
-            "Accelerate does not store the epoch. Call loader.set_epoch(epoch) before each epoch, and before "
-            "skip_first_batches, and resume again. Or prepare a ResumableLoader, which load_state restores."
+            "With use_stateful_dataloader=True, Accelerate does not keep the place of batches that it dispatches, so "
+            "records would be repeated or lost. Prepare a ResumableLoader, or resume from the end of an epoch."
         )
 
 
 def check_dispatched_skip(prepared: Any) -> None:
-    dispatches = type(prepared).__name__ == "DataLoaderDispatcher" and not prepared.split_batches
-    if dispatches and insides.world()[0] > 1:
+    if _dispatches_to_others(prepared) and not prepared.split_batches:
         raise StateError(
             "With dispatch_batches=True, Accelerate skips only one rank's batches of a map, so records would be "
             "repeated. Leave dispatch_batches unset, or prepare a ResumableLoader."
@@ -111,8 +109,8 @@ def check_nodes(pipe: object, sharded: bool, order_varies: bool) -> None:
 def refuse_random_sampler(resumer: str) -> None:
     recipes = {
         "torchdata.nodes": _FOR_NODES,
-        "Accelerate": "Prepare a ResumableLoader, or set use_seedable_sampler=True in DataLoaderConfiguration "
-        "and call loader.set_epoch(epoch) before each epoch.",
+        "Accelerate": "Resume with accelerator.load_state, after prepare. Or set use_seedable_sampler=True in "
+        "DataLoaderConfiguration, and call loader.set_epoch(epoch) before each epoch.",
     }
     raise StateError(
         f"{resumer} resumes by skipping, and this RandomSampler would draw another order, so records would be "

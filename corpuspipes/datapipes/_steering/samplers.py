@@ -7,34 +7,20 @@ from collections import deque
 from typing import Any
 
 import torch
-from torch.utils.data import DistributedSampler, RandomSampler, get_worker_info
+from torch.utils.data import DistributedSampler, RandomSampler
 
 from corpuspipes._hashing import derive_seed
-from corpuspipes.datapipes._steering import refusals, trainers
+from corpuspipes.datapipes._steering import courses, refusals, trainers
+from corpuspipes.datapipes._steering.courses import Course
 
-_SEEN = "_corpuspipes_seen"
+_OURS = "_corpuspipes_generator"
 
 
 def on_start() -> None:
-    if (loader := trainers.starting_loader()) is None:
-        return
-    refusals.check_lightning_resume(loader)
-    _finish_restored_epoch(loader)
-    if get_worker_info() is None:  # A worker has a seed of its own, and only rank 0 might hear of its error.
-        _check_skipping(loader)
-
-
-def _check_skipping(loader: Any) -> None:
-    sampler: Any = loader.batch_sampler
-    skips = False
-    while sampler is not None and not isinstance(sampler, RandomSampler):
-        skips = skips or bool(getattr(sampler, "skip_batches", 0))
-        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
-    # torch seeds itself with 64 random bits. The generator that Accelerate adds repeats only if the script is seeded.
-    if skips and type(sampler) is RandomSampler and (sampler.generator is None or torch.initial_seed() >= 2**32):
-        refusals.refuse_random_sampler("Accelerate")
-    if skips:
-        refusals.check_dispatched_skip(trainers.accelerates(loader))
+    if (loader := trainers.starting_loader()) is not None:
+        refusals.check_lightning_resume(loader)
+        _finish_restored_epoch(loader)
+        courses.begin(hears_set_epoch=False)  # Accelerate tells a sampler that has `set_epoch`, and not the dataset.
 
 
 def _finish_restored_epoch(loader: Any) -> None:
@@ -46,30 +32,57 @@ def _finish_restored_epoch(loader: Any) -> None:
 
 def on_length() -> None:
     sampler, method = trainers.asking_sampler()
-    if method == "__iter__" and (prepared := trainers.accelerates(None)) is not None:
-        _check_skipping(prepared.base_dataloader)
     if type(sampler) is DistributedSampler and method == "__init__":
         # Lightning tells the sampler that it makes the epoch only after the workers have been given their first keys.
         if (loop := trainers.fit_loop()) is not None:
             sampler.set_epoch(trainers.epoch_of(loop))
-    elif type(sampler) is RandomSampler and method == "__iter__":
-        _start(sampler)
+    elif isinstance(sampler, RandomSampler) and method == "__iter__":
+        prepared = trainers.accelerates(None)
+        if prepared is not None and (course := courses.course_of(prepared)) is not None:
+            _start_under_accelerate(sampler, prepared, course)
+        elif type(sampler) is RandomSampler:
+            _start(sampler)
+
+
+def _seed(sampler: Any, seed: int) -> None:
+    sampler.generator, vars(sampler)[_OURS] = torch.Generator().manual_seed(seed), True
 
 
 def _start(sampler: Any) -> None:
     node, resuming = trainers.resetting_node()
     if resuming and sampler.generator is None and vars(node).get("sampler") is sampler:
         refusals.refuse_random_sampler("torchdata.nodes")
-    loop, prepared = trainers.fit_loop(), trainers.accelerates(None)
-    if loop is not None and sampler in [getattr(loader, "sampler", None) for loader in trainers.loaders_of(loop)]:
-        # Lightning does not store the global generator, so a resumed run would go back to the first epoch's order.
-        if sampler.generator is None or _SEEN in vars(sampler):
-            seed = derive_seed(torch.initial_seed(), trainers.epoch_of(loop))
-            sampler.generator, vars(sampler)[_SEEN] = torch.Generator().manual_seed(seed), True
-    elif prepared is not None and sampler.generator is not None and _SEEN not in vars(sampler):
-        # Nor does Accelerate store the generator that it adds. Take that past the epochs before this one.
-        vars(sampler)[_SEEN] = True
-        if sampler.generator is vars(prepared).get("synchronized_generator") and prepared.generator is None:
-            twin = RandomSampler(range(len(sampler.data_source)), sampler.replacement, len(sampler), sampler.generator)
-            for _ in range(prepared.iteration):
-                deque(twin, maxlen=0)
+    loop = trainers.fit_loop()
+    trains = loop is not None and sampler in [getattr(one, "sampler", None) for one in trainers.loaders_of(loop)]
+    # Lightning does not store the global generator, so a resumed run would go back to the first epoch's order.
+    if trains and (sampler.generator is None or _OURS in vars(sampler)):
+        _seed(sampler, derive_seed(torch.initial_seed(), trainers.epoch_of(loop)))
+
+
+def _start_under_accelerate(sampler: Any, prepared: Any, course: Course) -> None:
+    """The first epoch keeps the sampler's own seed. The later ones follow from that, so a checkpoint needs no more."""
+    courses.begin(hears_set_epoch=False)  # With persistent workers, this is the first sign of a later pass.
+    epoch = course.epoch or 0
+    if type(sampler).__name__ == "SeedableRandomSampler":
+        course.seed = sampler.initial_seed = sampler.initial_seed if course.seed is None else course.seed
+        sampler.set_epoch(epoch)
+        sampler.generator.manual_seed(course.seed + epoch)
+    elif type(sampler) is RandomSampler and not _has_users_generator(sampler, prepared):
+        if course.seed is None:
+            course.seed = _first_seed(sampler)
+        _seed(sampler, derive_seed(course.seed, epoch) if epoch else course.seed)
+
+
+def _has_users_generator(sampler: Any, prepared: Any) -> bool:
+    """On several ranks, Accelerate gives a sampler that has no generator one of its own."""
+    if sampler.generator is None or _OURS in vars(sampler):
+        return False
+    return sampler.generator is not vars(prepared).get("synchronized_generator") or prepared.generator is not None
+
+
+def _first_seed(sampler: Any) -> int:
+    if trainers.hf_trainer("_inner_training_loop") is not None:  # Its checkpoints do not hold ours.
+        return trainers.hf_seed()
+    if sampler.generator is not None:
+        return int(sampler.generator.initial_seed())
+    return int(torch.empty((), dtype=torch.int64).random_())

@@ -210,6 +210,12 @@ def flows_in(dataset: object) -> list[Flow]:
     return [flow for node in graphs.nodes(dataset) if isinstance(node, Steered) for flow in node._flow.every_flow()]
 
 
+def order_needs_epoch(wrapper: object) -> bool:
+    """Whether a pipe in this DataLoader's wrapper is shuffled anew in each epoch, and has not been told which it is."""
+    pipes = [node for node in graphs.nodes(wrapper) if isinstance(node, Steered) and node._epoch is None]
+    return any(pipe._controls()[1].asked_with(wrapper) or runs.is_random(pipe._flow) for pipe in pipes)
+
+
 def _prepare(loader: DataLoader[Any], iterator: Any, seed: int) -> None:
     """Before a DataLoader deals anything out: make its graph exact, and give all its readers one corpus."""
     if "_corpuspipes_prepared" in vars(iterator):
@@ -247,9 +253,6 @@ def prepare_over_map(seed: int) -> None:
 def _check_trainers(loader: DataLoader[Any], wrapper: Any, prepared: Any) -> None:
     refusals.check_lightning_resume(loader)
     if isinstance(pipe := wrapper._datapipe, Steered):
-        wishes = pipe._controls()[1].latest
-        refusals.check_lightning_steps(loader, pipe._flow, wishes.runs is not None)
-        if prepared is not None and pipe._epoch is None and (wishes.shuffle or runs.is_random(pipe._flow)):
-            refusals.check_new_epoch(wrapper, prepared)
+        refusals.check_lightning_steps(loader, pipe._flow, pipe._controls()[1].latest.runs is not None)
     if prepared is not None:
         refusals.check_trainer_resume()

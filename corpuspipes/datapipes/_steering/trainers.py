@@ -1,11 +1,11 @@
 """What Accelerate, transformers and Lightning are doing further up the call stack. None of them is imported."""
 
 import os
-from itertools import islice
+from itertools import dropwhile, islice, takewhile
 from typing import Any, NamedTuple, NoReturn
 
 import torch
-from torch.utils.data import DataLoader, Sampler, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, Sampler, get_worker_info
 
 from corpuspipes.datapipes._steering import graphs, insides
 from corpuspipes.datapipes._steering.stack import LOADER_MODULES, callers, find_frame
@@ -23,6 +23,57 @@ def asking_accelerator() -> Any:
     return frame.f_locals.get("self") if frame and name == "accelerate.accelerator" else None
 
 
+def preparing_accelerator() -> Any:
+    frame = find_frame(("accelerate.accelerator",), "prepare_data_loader")
+    return frame and frame.f_locals["self"]
+
+
+def wraps_ours(wrapper: object) -> bool:
+    return any(isinstance(node, graphs.Ours | graphs.OurMap) for node in graphs.datasets_in(wrapper))
+
+
+def setting_epoch() -> tuple[Any, bool]:
+    """The prepared loader that is calling its dataset's `set_epoch`, or None, and whether that is to start a pass."""
+    outside = dropwhile(lambda caller: caller[0].startswith("corpuspipes."), callers())
+    frames = [frame for _, frame in takewhile(lambda caller: caller[0] in _ACCELERATE, outside)]
+    if not frames or "base_dataloader" not in getattr(loader := frames[-1].f_locals.get("self"), "__dict__", ()):
+        return None, False
+    return loader, frames[-1].f_code.co_name == "__iter__"
+
+
+def claim_pass() -> Any:
+    """The prepared loader whose pass is running, for the first caller in that pass. Later ones get None."""
+    passes = (frame for name, frame in callers() if name in _ACCELERATE and frame.f_code.co_name == "__iter__")
+    frame = next((one for one in passes if "base_dataloader" in vars(one.f_locals["self"])), None)
+    if frame is None or "_corpuspipes_claimed" in frame.f_locals:
+        return None
+    frame.f_locals["_corpuspipes_claimed"] = True
+    return frame.f_locals["self"]
+
+
+def samplers_of(prepared: Any) -> list[Any]:
+    """From the one that the loader iterates, down to the one that decides the order."""
+    found = [prepared.sampler if prepared.batch_sampler is None else prepared.batch_sampler]
+    while (inner := getattr(found[-1], "batch_sampler", getattr(found[-1], "sampler", None))) is not None:
+        found.append(inner)
+    return found
+
+
+def reads_iterable(prepared: Any) -> bool:
+    return isinstance(prepared.dataset, IterableDataset)
+
+
+def has_unfinished_state(prepared: Any) -> bool:
+    state = vars(prepared.base_dataloader).get("next_iter_state")
+    return bool(state and not state["_iterator_finished"])
+
+
+def skips(prepared: Any) -> bool:
+    """Whether the pass that is starting goes on inside an epoch: by `skip_first_batches`, or from a loaded state."""
+    skippers = prepared, *samplers_of(prepared)
+    return any(getattr(one, "skip_batches", 0) for one in skippers) or has_unfinished_state(prepared)
+
+
 def skipping_batches() -> bool:
     """Whether Accelerate's `skip_first_batches` is taking a loader apart."""
     return find_frame(_ACCELERATE, "skip_first_batches") is not None
@@ -38,13 +89,23 @@ def accelerates(loader: DataLoader[Any] | None) -> Any:
     return None
 
 
+def is_shard(dataset: object) -> bool:
+    """With `dispatch_batches=False` on several ranks, this class reads an iterable whole, and keeps a rank's part."""
+    return type(dataset).__name__ == "IterableDatasetShard"
+
+
+def step_of(shard: Any) -> int:
+    """The records in one batch of all ranks."""
+    return int(shard.batch_size * (1 if shard.split_batches else shard.num_processes))
+
+
 def shard_over(pipe: object) -> Any:
-    """The `IterableDatasetShard` that is reading a datapipe which has this pipe in its graph, or None."""
+    """The shard that is reading a datapipe which has this pipe in its graph, or None."""
     frame = find_frame(_ACCELERATE, "__iter__")
-    reader = frame and frame.f_locals.get("self")
-    if reader is None or type(reader).__name__ != "IterableDatasetShard" or "_datapipe" not in vars(reader.dataset):
+    reader: Any = frame and frame.f_locals.get("self")
+    if not is_shard(reader) or not isinstance(reader.dataset, insides.PipeWrapper):
         return None
-    return reader if any(node is pipe for node in graphs.nodes(reader.dataset._datapipe)) else None
+    return reader if any(node is pipe for node in graphs.nodes(reader.dataset)) else None
 
 
 def hf_trainer(*methods: str) -> Any:
