@@ -290,3 +290,10 @@ def test_prune_keeps_what_only_a_server_could_give_again(mirror, monkeypatch, to
     run("prune", "--downloads")
     assert (path.exists(), list(torch_home.rglob("*test.csv"))) == (archive == "put there by hand", [])
     assert DBpedia(split="test").to_map_dataset()[:] == expected
+
+
+@pytest.mark.parametrize("below", ["", "deeper"])
+def test_an_index_dir_that_is_a_file_is_named(tmp_path, below):
+    (tmp_path / "a.txt").write_text("red kite\n")
+    with pytest.raises(cp.CacheError, match=r"a\.txt.*a file is in its way"):
+        len(cp.files(tmp_path / "a.txt", index_dir=tmp_path / "a.txt" / below).read_lines())

@@ -345,3 +345,25 @@ def test_a_zips_member_that_is_replaced_by_one_of_its_size_is_indexed_anew(tmp_p
         (tmp_path / "a.zip").write_bytes(zip_of({"a.txt": text.encode()}))
         lines = cp.files(f"zip://a.txt::{tmp_path}/a.zip").read_lines().to_map_dataset()
         assert [lines[0], lines[1]] == text.split()
+
+
+@pytest.mark.needs("fsspec")
+@pytest.mark.parametrize("name", ["a.txt", "*.txt"])
+def test_a_store_that_tells_only_sizes_does_not_hide_a_change(tmp_path, name):
+    from fsspec import register_implementation
+    from fsspec.implementations.local import LocalFileSystem
+
+    class Terse(LocalFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return path.removeprefix("terse://")
+
+        def info(self, path, **options):
+            facts = super().info(path, **options)
+            return {key: facts[key] for key in ("name", "size", "type")}
+
+    register_implementation("terse", Terse, clobber=True)
+    for text in ("", "ab\ncd\n", "abcde\n", "a\nb\nc\n"):
+        (tmp_path / "a.txt").write_text(text)
+        lines = cp.files(f"terse://{tmp_path}/{name}").read_lines().to_map_dataset()
+        assert [lines[i] for i in range(len(lines))] == text.split()

@@ -76,6 +76,10 @@ def locked(target: Path) -> Iterator[None]:
         refused = Path(error.filename) if isinstance(error.filename, str | Path) else target
         if error.errno in _NO_ACCESS and (refused.parent == target.parent or refused in target.parents):
             raise ReadOnly(f"Cannot write {target} ({error}). Choose a writable root or index_dir.") from error
+        if error.errno in (errno.ENOTDIR, errno.EEXIST) and refused in target.parents:
+            raise CacheError(
+                f"Cannot make the folder {refused}: a file is in its way. Choose another folder."
+            ) from error
         raise
 
 

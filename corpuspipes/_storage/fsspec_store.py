@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from corpuspipes._errors import DownloadError
 from corpuspipes._hashing import digest
 from corpuspipes._storage import retry
-from corpuspipes._storage.stores import RETRIES, Remote, Version, shown
+from corpuspipes._storage.stores import RETRIES, SAMPLE_BYTES, Remote, Version, sample_tag, shown
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class FsspecFile(Remote):
         return repr(self) + (f" {digest(endpoint)}" if endpoint else "")
 
     def matches(self) -> list["FsspecFile"]:
-        """The files that this glob means, each with its version, in no order."""
+        """The files that this glob means, in no order, each with its version if the listing tells that."""
 
         def list_them(store: Any, pattern: str) -> dict[str, dict[str, Any]]:
             store.invalidate_cache()
@@ -69,7 +69,12 @@ class FsspecFile(Remote):
         facts = self._call(describe)
         if facts["type"] == "directory":
             raise self._failed("it is a folder", "Name files, or a glob such as 'folder/*.txt'.")
-        return _version(facts)
+        return _version(facts) or Version(facts["size"], sample_tag(self._head(facts["size"])), True)
+
+    def _head(self, size: int) -> bytes:
+        return self._call(
+            lambda store, path: store.cat_file(path, start=0, end=min(size, SAMPLE_BYTES)) if size else b""
+        )
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         size = self.version().size or 0
@@ -124,7 +129,7 @@ def _store(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
     return store, path
 
 
-def _version(facts: Mapping[str, Any]) -> Version:
+def _version(facts: Mapping[str, Any]) -> Version | None:
     # S3 quotes an ETag in one reply and not in another, on some servers.
     tag = next((str(facts[name]).strip('"') for name in _TAGS if facts.get(name)), "")
-    return Version(facts["size"], tag, True)
+    return Version(facts["size"], tag, True) if tag else None

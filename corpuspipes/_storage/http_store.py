@@ -16,11 +16,10 @@ from requests.adapters import HTTPAdapter
 
 from corpuspipes._hashing import digest
 from corpuspipes._storage import retry
-from corpuspipes._storage.stores import CONNECTIONS, RETRIES, NoRanges, Remote, Version, shown
+from corpuspipes._storage.stores import CONNECTIONS, RETRIES, NoRanges, Remote, Version, sample_tag, shown
 
 OPTIONS = ("headers", "timeout", "retries")
 
-_SAMPLE_BYTES = 1 << 14
 _FIRST_CHUNK, _CHUNK = 1 << 16, 1 << 20
 _MAX_REDIRECTS = 10
 # The parameters that sign a URL for S3, Google, CloudFront and Azure. They change while the file stays.
@@ -132,7 +131,7 @@ class HttpFile(Remote):
                 tag = tag or self.seen.tag * (response.status_code == 206)
                 size = self.seen.size if size is None else size
             ranged = bool(tag) and size is not None
-            version = self._hold(Version(size, tag or f"crc {crc32(chunk[:_SAMPLE_BYTES])}", ranged))
+            version = self._hold(Version(size, tag or sample_tag(chunk), ranged))
             if offset == 0:
                 self._refuse_page(response, chunk)
             yield from self._body(response, chunk, offset, coded, transfer)

@@ -5,12 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+from zlib import crc32
 
 from corpuspipes._errors import DownloadError, FileChanged
 from corpuspipes._storage.retry import offline
 
 RETRIES = 4
 CONNECTIONS = 32
+SAMPLE_BYTES = 1 << 14
 
 
 class Version(NamedTuple):
@@ -22,6 +24,11 @@ class Version(NamedTuple):
 
     def origin(self) -> str:
         return f"{self.size}:{self.tag}"
+
+
+def sample_tag(head: bytes) -> str:
+    """For a file of which its store tells only the size."""
+    return f"crc {crc32(head[:SAMPLE_BYTES])}"
 
 
 class NoRanges(Exception):
