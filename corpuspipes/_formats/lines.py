@@ -36,7 +36,8 @@ class Lines(LineFormat[str]):
             text = text.replace("\r\n", "\n")
         if self.keep_newline:
             return io.StringIO(text, newline="\n").readlines()
-        lines = text.split("\n")  # Not splitlines, which also breaks at U+0085 and U+2028.
+        # Not splitlines, which also breaks at U+0085 and U+2028. Not pyarrow, which is slower on ASCII and to import.
+        lines = text.split("\n")
         if not lines[-1]:
             lines.pop()
         return lines
