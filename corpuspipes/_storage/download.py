@@ -15,7 +15,7 @@ from urllib.request import url2pathname
 
 from corpuspipes._errors import ArchiveError, CacheError, CorruptDownload, DownloadError
 from corpuspipes._hashing import digest
-from corpuspipes._storage import partials
+from corpuspipes._storage import partials, signatures
 from corpuspipes._storage.archives import suffix
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, log, publish, without_waiting
 from corpuspipes._storage.codings import CODINGS, decode
@@ -245,9 +245,8 @@ class Download(File):
             return matched
         size = path.stat().st_size
         with open(path, "rb") as file:
-            start = file.read(512).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-        if start.startswith((b"<!doctype html", b"<html")):
-            raise _WrongBytes("is an HTML page, not the file")
+            if signatures.is_html(file.read(signatures.HEAD_BYTES)):
+                raise _WrongBytes("is an HTML page, not the file")
         if self._must_match():
             raise (_WrongHash if size else _WrongBytes)(f"{difference} ({size:,} bytes)")
         if size == 0:

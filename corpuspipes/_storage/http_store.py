@@ -15,7 +15,7 @@ from isal.isal_zlib import crc32
 from requests.adapters import HTTPAdapter
 
 from corpuspipes._hashing import digest
-from corpuspipes._storage import retry
+from corpuspipes._storage import retry, signatures
 from corpuspipes._storage.stores import CONNECTIONS, RETRIES, NoRanges, Remote, Version, sample_tag, shown
 
 OPTIONS = ("headers", "timeout", "retries")
@@ -198,8 +198,7 @@ class HttpFile(Remote):
 
     def _refuse_page(self, response: requests.Response, head: bytes) -> None:
         is_page = response.headers.get("Content-Type", "").startswith("text/html")
-        begins_so = head[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html"))
-        if is_page and begins_so and not shown(self.url).lower().endswith((".html", ".htm")):
+        if is_page and signatures.is_html(head) and not shown(self.url).lower().endswith((".html", ".htm")):
             raise self._failed("the reply is an HTML page, not the file", "Give the raw file's URL, and any token.")
 
 

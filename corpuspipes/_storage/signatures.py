@@ -29,6 +29,11 @@ def compression_of(head: bytes) -> str | None:
     return next((name for name, signature in _COMPRESSED.items() if signature.match(head)), None)
 
 
+def is_html(head: bytes) -> bool:
+    """As a server's page of errors or logins is."""
+    return head[:HEAD_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
 def refuse_pointer(head: bytes, file: File | Path) -> None:
     if _POINTER.match(head):
         label = file if isinstance(file, Path) else file.label()

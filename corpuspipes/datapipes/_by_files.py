@@ -47,6 +47,24 @@ class ByFiles(Flow):
         return len(self._leaves())
 
 
+def piped_stage(plan: Plan[Any]) -> Stage | None:
+    """The stage that does a plan's last step on a stream, if that step gives one result for each record."""
+    if not isinstance(plan, View):
+        return None
+    options: dict[str, Any] = plan.options
+    if plan.make is Mapped:
+        return Map(options["function"])
+    return options["transform"] if plan.make is Transformed else None
+
+
+def window_of(plan: Plan[Any]) -> Window | None:
+    """The same for a step that keeps a range of the records."""
+    if not isinstance(plan, View) or plan.make is not Slice:
+        return None
+    options: dict[str, Any] = plan.options
+    return Window(options["start"], options["stop"])
+
+
 def by_files(plan: Plan[Any]) -> Flow:
     """The flow that gives a plan's records in order without seeking."""
     if isinstance(plan, Parsed):
@@ -55,14 +73,10 @@ def by_files(plan: Plan[Any]) -> Flow:
         return Sought(plan)  # It needs no indexing.
     if isinstance(plan, Joined):
         return Chained(*map(by_files, plan.inputs))
-    make, options = (plan.make, plan.options) if isinstance(plan, View) else (None, {})
-    source, *_ = plan.inputs
-    if make is Mapped:
-        return Piped(Map(options["function"]), by_files(source))  # type: ignore[arg-type]
-    if make is Transformed and isinstance(stage := options["transform"], Stage):
-        return Piped(stage, by_files(source))
-    if make is Slice:
-        return Counted(Window(options["start"], options["stop"]), by_files(source))  # type: ignore[arg-type]
+    if (stage := piped_stage(plan)) is not None:
+        return Piped(stage, by_files(plan.inputs[0]))
+    if (window := window_of(plan)) is not None:
+        return Counted(window, by_files(plan.inputs[0]))
     raise TypeError(
         "A step before stream() needs an index. Call stream() straight after the reader, and then that step."
     )

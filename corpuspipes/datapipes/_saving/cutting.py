@@ -14,18 +14,17 @@ from typing import Any
 
 from corpuspipes._bytes.opening import fixed, is_dear
 from corpuspipes._errors import CorpusError
-from corpuspipes._index.choices import Transformed
 from corpuspipes._index.plans import Epoch, Joined, Plan, View
-from corpuspipes._index.views import Mapped, Slice
+from corpuspipes._index.views import Slice
 from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.saved.manifest import Cut
 from corpuspipes._leaves.shards import pinned
 from corpuspipes._storage.files import File
-from corpuspipes.datapipes._by_files import ByFiles
+from corpuspipes.datapipes._by_files import ByFiles, piped_stage, window_of
 from corpuspipes.datapipes._flows import Chained, Counted, Flow, Looped, Piped, Sought
 from corpuspipes.datapipes._saving.job import Piece
 from corpuspipes.datapipes._saving.tracing import FOLLOWED, ByFile, treats_each_alone
-from corpuspipes.datapipes._stages import Map, Stage, Window
+from corpuspipes.datapipes._stages import Stage, Window
 
 _RECORD_BYTES = 200  # A guess, for sources whose size is not known.
 # To cut a compressed or remote file takes a pass and perhaps a copy, which only a large one is worth.
@@ -134,17 +133,14 @@ class Pieces:
             return Chained(*(_OneFile(file, plan) for file in files))
         if isinstance(plan, Joined) and not plan.reshuffles():
             return Chained(*map(self._unfolded_plan, plan.inputs))
-        if isinstance(plan, View):
-            options: dict[str, Any] = plan.options
-            if plan.make is Mapped:
-                return Piped(Map(options["function"]), self._unfolded_plan(plan.inputs[0]))
-            if plan.make is Transformed:
-                return Piped(options["transform"], self._unfolded_plan(plan.inputs[0]))
-            if plan.make is Slice and options["start"] == 0 and options["stop"] is None:
+        if (stage := piped_stage(plan)) is not None:
+            return Piped(stage, self._unfolded_plan(plan.inputs[0]))
+        if (window := window_of(plan)) is not None and window.start == 0:
+            if window.stop is None:
                 return self._unfolded_plan(plan.inputs[0])
-            if plan.make is Slice and options["start"] == 0 and self._reads_dear_files(plan):
+            if self._reads_dear_files(plan):
                 # Its length would cost a pass over every file, of which it may need only the first.
-                return Counted(Window(0, options["stop"]), self._unfolded_plan(plan.inputs[0]))
+                return Counted(window, self._unfolded_plan(plan.inputs[0]))
         for parsed in _parsed_in(plan):  # It may hold a replaced file open. A copy looks again, and then raises.
             copy.copy(parsed).open(Epoch(None))
         return Sought(plan)
