@@ -63,14 +63,15 @@ def test_a_foreign_shuffle_that_is_read_twice_has_one_order_for_all_workers(numb
     assert sorted(records(stock.Shuffler(numbers(100)).cycle(2), num_workers=2)) == sorted(ALL * 2)
 
 
+class ShardsItself(IterDataPipe):
+    def __init__(self, mapped):
+        self.mapped = mapped
+
+    def __iter__(self):
+        yield from self.mapped[get_worker_info().id :: 2]
+
+
 def test_torchs_pipes_over_our_map_are_sharded_unless_something_else_does_it(numbers):
-    class ShardsItself(IterDataPipe):
-        def __init__(self, mapped):
-            self.mapped = mapped
-
-        def __iter__(self):
-            yield from self.mapped[get_worker_info().id :: 2]
-
     mapped = numbers(100).to_map_dataset()
     for pipe in (
         mapped.shuffle(),

@@ -135,8 +135,8 @@ def test_a_living_process_keeps_its_scratch_folder(tmp_path, locks):
     def living():
         pickled, folder = start()
         Child(killed).result()
-        _, last = Child(start).result()
-        assert set(tmp_path.iterdir()) == {folder, last, released}
+        _, last = Child(start).result()  # Whether a forked child tidies up at its exit depends on Python's version.
+        assert set(tmp_path.iterdir()) - {last} == {folder, released}
         return pickle.loads(pickled)[2]
 
     released = tmp_path / "corpuspipes-scratch-released"  # Whether its owner lives cannot be told.
