@@ -141,6 +141,13 @@ def test_a_missing_extra_gives_the_command(T, monkeypatch):
             getattr(T, name)("vocab.txt")
 
 
+@needs_tokenizers
+def test_version_1_of_tokenizers_gives_the_command(T, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(ImportError, match=r'before version 1.*pip install "corpuspipes\[tokenizers\]"'):
+        T.BERTTokenizer("vocab.txt")
+
+
 def test_a_vocabulary_that_torchtext_saved_loads(torchtext, T, server):
     server.files["vocab.pt"] = (RECORDED / "vocab.pt").read_bytes()
     fetched = torch.hub.load_state_dict_from_url(server.url("vocab.pt"), progress=False)  # As the XLM-R tutorial does.

@@ -21,22 +21,37 @@ def texts(file):
     return file("".join(f"{text}\n" for text in TEXTS)).read_lines()
 
 
-def rust(size=60):
-    from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
+def rust(merges=(("t", "h"), ("th", "e"), ("r", "e"), ("re", "d"))):
+    """From JSON, which every version of tokenizers reads alike."""
+    from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     specials = ["<unk>", "<start>", "<end>"]
-    tokenizer.train_from_iterator(
-        TEXTS, trainers.BpeTrainer(vocab_size=size, special_tokens=specials, show_progress=False)
-    )
-    tokenizer.post_processor = processors.TemplateProcessing("<start> $A", special_tokens=[("<start>", 1)])
-    return tokenizer
+    tokens = [*specials, *sorted(set("".join(TEXTS))), *map("".join, merges)]
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
+    model = {"vocab": {token: n for n, token in enumerate(tokens)}, "merges": merges, "unk_token": "<unk>"}
+    settings = {
+        "version": "1.0",
+        "model": {"type": "BPE", **model},
+        "added_tokens": [{"id": n, "content": token, **flags} for n, token in enumerate(specials)],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "post_processor": {"type": "BertProcessing", "cls": ["<start>", 1], "sep": ["<end>", 2]},
+    }
+    return Tokenizer.from_str(json.dumps(settings))
+
+
+def compiled(tokenizer):
+    """What encodes. Before version 1 of tokenizers, that is the tokenizer itself."""
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def of_tokenizers(other):
-    tokenizer = rust(30 if other else 60)
-    return tokenizer, lambda text: tokenizer.encode(text).ids
+    tokenizer = rust(merges=[]) if other else rust()
+    return tokenizer, lambda text: compiled(tokenizer).encode(text).ids
+
+
+def of_tokenizers_compiled(other):
+    tokenizer, encode = of_tokenizers(other)
+    return compiled(tokenizer), encode
 
 
 def of_transformers(other):
@@ -76,6 +91,7 @@ def of_sentencepiece(other):
     "make",
     [
         pytest.param(of_tokenizers, marks=pytest.mark.needs("tokenizers")),
+        pytest.param(of_tokenizers_compiled, marks=pytest.mark.needs("tokenizers")),
         pytest.param(of_transformers, marks=pytest.mark.needs("transformers")),
         pytest.param(of_transformers_in_python, marks=pytest.mark.needs("transformers")),
         pytest.param(of_tiktoken, marks=pytest.mark.needs("tiktoken")),
@@ -108,12 +124,22 @@ def test_truncation_and_padding_are_ignored_and_left_on(texts, tmp_path):
     before = backend.to_str()
     assert list(texts.tokenize(tokenizer)) == list(texts.tokenize(backend)) == expected
     assert list(texts.tokenize(tokenizer).save(tmp_path / "tokens")) == expected
-    assert list(texts.tokenize(backend, add_special_tokens=False)) == [tokens[1:] for tokens in expected]
+    assert list(texts.tokenize(backend, add_special_tokens=False)) == [tokens[1:-1] for tokens in expected]
     assert backend.to_str() == before
 
 
 @pytest.mark.needs("tokenizers")
-def test_workers_fork_after_the_tokenizer_has_used_its_threads(file, tmp_path, monkeypatch):
+def test_settings_of_tokenizers_that_would_cut_a_text_are_ignored(texts):
+    tokenizer, encode = of_tokenizers(False)
+    cut = {"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0}
+    cutting = compiled(tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"truncation": cut})))
+    assert len(cutting.encode(TEXTS[3]).ids) == 3
+    assert list(texts.tokenize(cutting)) == list(map(encode, TEXTS))
+    assert list(texts.tokenize(cutting, add_special_tokens=False)) == [encode(text)[1:-1] for text in TEXTS]
+
+
+@pytest.mark.needs("tokenizers")
+def test_workers_fork_after_tokenizers_has_used_its_threads(file, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")
     tokens = file(f"{TEXTS[3]}\n" * 40).read_lines().filter(bool).tokenize(rust())
     expected = list(iter(tokens))

@@ -6,7 +6,7 @@ import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -67,12 +67,15 @@ def _groups(texts: Sequence[str]) -> Iterator[list[str]]:
 
 def _adapted(tokenizer: Any, specials: bool) -> _Adapter:
     if _is(tokenizer, "tokenizers", "Tokenizer"):
-        return _Tokenizers(tokenizer, specials, tokenizer.encode_special_tokens)
+        return _Tokenizers(tokenizer.to_str(), specials, getattr(tokenizer, "encode_special_tokens", False))
+    if _is(tokenizer, "tokenizers", "CompiledTokenizer"):
+        _, (json,) = tokenizer.__reduce__()  # Only its pickle gives its settings.
+        return _Tokenizers(json, specials, False)
     if _is(tokenizer, "tokenizers.implementations", "BaseTokenizer"):
         return _adapted(tokenizer._tokenizer, specials)
     if _is(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
-        if _is(backend := getattr(tokenizer, "backend_tokenizer", None), "tokenizers", "Tokenizer"):
-            return _Tokenizers(backend, specials, tokenizer.split_special_tokens)
+        if _is(getattr(tokenizer, "backend_tokenizer", None), "tokenizers", "Tokenizer"):
+            return _Tokenizers(tokenizer.backend_tokenizer.to_str(), specials, tokenizer.split_special_tokens)
         return _Transformers(tokenizer, specials)
     if _is(tokenizer, "tiktoken", "Encoding"):
         return _Tiktoken(tokenizer)
@@ -98,26 +101,28 @@ def _hash(value: object) -> str:
 class _Tokenizers(_Adapter):
     """Works on a copy, since truncation and padding are settings that any earlier call may have left on."""
 
-    def __init__(self, tokenizer: Any, specials: bool, split_specials: bool) -> None:
-        settings = msgspec.json.decode(tokenizer.to_str(), type=dict[str, msgspec.Raw])
+    def __init__(self, json: str | bytes, specials: bool, split_specials: bool) -> None:
+        settings = msgspec.json.decode(json, type=dict[str, msgspec.Raw])
         self._json = msgspec.json.encode(settings | {"truncation": None, "padding": None}).decode()
         self._specials, self._split_specials = specials, bool(split_specials)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        tokenizer = _built(self._json, self._split_specials)
-        return [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=self._specials)]
+        encode = _batch_encoder(self._json, self._split_specials)
+        return [encoding.ids for encoding in encode(texts, add_special_tokens=self._specials)]
 
     def recipe(self) -> object:
         return ["tokenizers", _hash([self._json, self._specials, self._split_specials])]
 
 
 @lru_cache(8)  # Each job of an executor brings its own pickled copy.
-def _built(json: str, split_specials: bool) -> Any:
+def _batch_encoder(json: str, split_specials: bool) -> Any:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_str(json)
+    if hasattr(tokenizer, "compile"):  # From version 1.
+        return partial(tokenizer.compile().encode_batch, encode_special_tokens=split_specials)
     tokenizer.encode_special_tokens = split_specials  # Neither the JSON nor a pickle holds this.
-    return tokenizer
+    return tokenizer.encode_batch_fast
 
 
 class _Transformers(_Adapter):
