@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,6 +61,18 @@ def test_the_cache_stays_within_its_limit(shards, index, keep):
     assert LIMIT / 2 < size_of(index) <= LIMIT
     assert {Path(name).suffix for name in copies(index)} == {".txt" if keep else ".zst"}
     assert len(list(index.rglob("*.checkpoints"))) == len(SHARDS)
+
+
+def test_threads_that_fill_the_cache_together_leave_it_within_its_limit(shards, tmp_path):
+    def fill():
+        sys.setswitchinterval(1e-5)
+        for attempt in range(60):
+            index = tmp_path / str(attempt)
+            cp.files(tmp_path / "data/*", index_dir=index, cache_limit=LIMIT).read_lines().build_index(8)
+            assert size_of(index) <= LIMIT
+        return True
+
+    assert Child(fill).result()
 
 
 def test_the_copy_that_was_opened_longest_ago_goes_first(shards, index):

@@ -5,6 +5,7 @@ Deleting is safe beside readers: one that has a file open keeps its bytes, and o
 
 import os
 import re
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -148,16 +149,19 @@ class _Limit:
         self._room, self._warned = -1, False
         self._in_use: Path | None = None
         self._made: Counter[Path] = Counter()
+        self._fresh: dict[Path, int] = {}  # The sizes of what was written and has not been used yet.
+        self._guard = threading.Lock()  # Or one thread's older listing could undo what another has added.
 
     def note_use(self, path: Path) -> None:
         with suppress(OSError):
             os.utime(beside(path, ".json"))
         self._in_use = path
-        self._add(0, path)
+        self._add(self._fresh.pop(path, 0), path)  # Once more, since a listing can miss a file as it is renamed.
 
     def make_room(self, path: Path, size: int) -> None:
         """For a file that has just been written. It stays, even if it alone is over the limit."""
         self._made[path] += 1
+        self._fresh[path] = size
         if self._made[path] == _REMAKES_BEFORE_NOTICE and not self._warned:
             self._warned = True
             log.warning(
@@ -169,9 +173,14 @@ class _Limit:
         self._add(size, path)
 
     def _add(self, size: int, spared: Path) -> None:
-        self._room -= size
-        if self._room >= 0:
-            return
+        with self._guard:
+            self._room -= size
+            if self._room < 0:
+                # Others' unfinished files cannot go. So a writer that leaves too much looks again after publishing.
+                self._room = max(min(self._evict(spared), self._size // 100), -1 if size else 0)
+
+    def _evict(self, spared: Path) -> int:
+        """Returns the room that is left."""
         held = [item for item in held_in(self._folder) if item.kind is not Kind.DOWNLOAD]
         held = [item._replace(kind=Kind.UNFINISHED) if item.path in (spared, self._in_use) else item for item in held]
         total = sum(item.size for item in held)
@@ -181,8 +190,9 @@ class _Limit:
             indexes = surplus((item for item in held if item.kind is Kind.INDEX), goal, [Kind.INDEX])
             for item in [*surplus(held, goal, [Kind.LEFTOVER, Kind.COPY]), *indexes]:
                 total -= item.size * delete(item)
-        # What others are writing cannot go yet. So a writer that leaves too much looks again once it has published.
-        self._room = max(min(self._size - total, self._size // 100), -1 if size else 0)
+        return self._size - total
 
 
 limit_on = cache(_Limit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=limit_on.cache_clear)  # A thread of the parent may hold a guard.
