@@ -1,5 +1,6 @@
 import functools
 import importlib.metadata
+import multiprocessing
 import os
 import shutil
 import sys
@@ -17,6 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Not the default from Python 3.14. Tests that are about the other methods name them.
+multiprocessing.set_start_method("fork", force=True)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests/guard"), os.environ.get("PYTHONPATH")]))
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
 for name in list(os.environ):
