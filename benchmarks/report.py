@@ -33,7 +33,7 @@ def chart(rows, path):
     from matplotlib.figure import Figure
 
     rows = [row for row in rows if row.unit == "ns"][::-1]
-    figure = Figure(figsize=(9, 1 + 0.27 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(11, 1 + 0.27 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
         [f"{row.work}: {row.peer}".replace("`", "") for row in rows],
@@ -43,7 +43,8 @@ def chart(rows, path):
     )
     axes.bar_label(bars, [f"{_figure(row.ratio)}x" for row in rows], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="Their time divided by ours (right of 1: corpuspipes is faster)")
+    axes.set(xscale="log")
+    figure.supxlabel("Their time divided by ours (right of 1: corpuspipes is faster)")
     axes.set_xlim(min(1, *(row.ratio for row in rows)) / 3, max(row.ratio for row in rows) * 2)
     axes.margins(y=0.01)
     axes.spines[["top", "right"]].set_visible(False)

@@ -17,6 +17,7 @@ _FINDING_BLOCK = 3 << 18
 _SMALL_BLOCK = 1 << 12
 # Finding records takes several arrays with an entry for each. While they are small next to the block, the allocator
 # reuses their memory. Larger ones have their pages faulted in again for each block, which doubles the time.
+# The price is that threads which index several files hand over the GIL more often.
 _RECORDS_A_BLOCK = 6000
 _ONE_RECORD = np.zeros(1, np.int64)
 
