@@ -67,7 +67,7 @@ def locked(target: Path) -> Iterator[None]:
             finally:
                 if _holders.get(target) is file:
                     del _holders[target]
-                    with suppress(portalocker.LockException):
+                    with suppress(portalocker.LockException, OSError):
                         portalocker.unlock(file)  # Closing is not enough once a forked child shares the descriptor.
     except OSError as error:
         if error.errno in _NO_ROOM:

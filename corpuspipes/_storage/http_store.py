@@ -89,7 +89,7 @@ class HttpFile(Remote):
             try:
                 yield from attempt()
                 return
-            except (_Again, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            except (_Again, ValueError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 cause, wait = str(error) or type(error).__name__, getattr(error, "wait", 0)
                 hopeless = isinstance(error, ValueError | requests.exceptions.SSLError)  # Such as a malformed header.
             failures = 0 if progress() > before else failures + 1
