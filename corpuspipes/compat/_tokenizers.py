@@ -134,7 +134,7 @@ class BERTTokenizer(_Subwords):
         return_tokens: bool = False,
         never_split: Iterable[str] | None = None,
     ) -> None:
-        library = extra("tokenizers", "BERTTokenizer")
+        library = _tokenizers_for("BERTTokenizer")
         numbers = {token: number for number, token in enumerate(_text(vocab_path).removesuffix("\n").split("\n"))}
         if "[UNK]" not in numbers:
             raise ParseError(f"{vocab_path} has no line [UNK]. Pass the model's vocab.txt, with one token a line.")
@@ -174,7 +174,7 @@ class GPT2BPETokenizer(_Subwords):
     )
 
     def __init__(self, encoder_json_path: PathLike, vocab_bpe_path: PathLike, return_tokens: bool = False) -> None:
-        library = extra("tokenizers", "GPT2BPETokenizer")
+        library = _tokenizers_for("GPT2BPETokenizer")
         backend = _byte_pairs(library, _GPT2_WORD, _encoder(encoder_json_path), _merges(vocab_bpe_path))
         backend.decoder = library.decoders.ByteLevel()
         super().__init__(backend, return_tokens)
@@ -191,7 +191,7 @@ class GPT2BPETokenizer(_Subwords):
             >>> gpt2.add_special_tokens({"sep_token": "<part>"}), len(gpt2("<part>"))
             (1, 1)
         """
-        library, size = extra("tokenizers", "GPT2BPETokenizer"), self._backend.get_vocab_size()
+        library, size = _tokenizers_for("GPT2BPETokenizer"), self._backend.get_vocab_size()
         if unknown := set(special_tokens_dict) - set(self.SPECIAL_TOKENS_ATTRIBUTES):  # torchtext's exception type.
             raise AssertionError(f"{sorted(unknown)} are not among the keys {self.SPECIAL_TOKENS_ATTRIBUTES}")
         for _, value in sorted(special_tokens_dict.items(), key=lambda item: not isinstance(item[1], str)):
@@ -245,7 +245,7 @@ class CLIPTokenizer(_Subwords):
         num_merges: int | None = None,
         return_tokens: bool = False,
     ) -> None:
-        library = extra("tokenizers", "CLIPTokenizer")
+        library = _tokenizers_for("CLIPTokenizer")
         merges, letters = _merges(merges_path), sorted(library.pre_tokenizers.ByteLevel.alphabet())
         letters += [letter + _WORD_END for letter in letters]
         if encoder_json_path:
@@ -260,6 +260,17 @@ class CLIPTokenizer(_Subwords):
 
     def _numbers(self, text: str) -> list[int]:
         return super()._numbers(text.lower().strip())
+
+
+def _tokenizers_for(user: str) -> Any:
+    """The library. Its version 1 has dropped steps that these tokenizers are made of."""
+    library = extra("tokenizers", user)
+    if not library.__version__.startswith("0."):
+        raise ImportError(
+            f"{user} needs tokenizers before version 1, and {library.__version__} is installed: "
+            'pip install "corpuspipes[tokenizers]"'
+        )
+    return library
 
 
 def _text(place: PathLike) -> str:
