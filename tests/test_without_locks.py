@@ -1,5 +1,6 @@
 """Locks only save work: on a file system whose locks exclude nobody, or that has none, the records are still right."""
 
+import atexit
 import json
 import multiprocessing
 import os
@@ -132,11 +133,16 @@ def test_a_living_process_keeps_its_scratch_folder(tmp_path, locks):
         start()
         signal.raise_signal(signal.SIGKILL)
 
+    def untidy():
+        started = start()
+        atexit._clear()  # Only some versions of Python run these in a forked child.
+        return started
+
     def living():
         pickled, folder = start()
         Child(killed).result()
-        _, last = Child(start).result()  # Whether a forked child tidies up at its exit depends on Python's version.
-        assert set(tmp_path.iterdir()) - {last} == {folder, released}
+        _, last = Child(untidy).result()
+        assert set(tmp_path.iterdir()) == {folder, last, released}
         return pickle.loads(pickled)[2]
 
     released = tmp_path / "corpuspipes-scratch-released"  # Whether its owner lives cannot be told.
