@@ -1,6 +1,7 @@
 """What users do beside the matrix. Each case runs in a forked rank, and takes a folder that all ranks share."""
 
 import json
+import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -149,12 +150,31 @@ def prepared(data, seed=0, workers=0, **options):
 
 
 def accelerate_warns_of_skipping_in_an_unknown_epoch(folder):
-    pipe = numbers(folder)
-    epochs = epochs_of(prepared(pipe)[1], 2)
-    accelerator, loader = prepared(pipe)
-    with pytest.warns(UserWarning, match="load_state or loader.set_epoch"):
-        assert epochs_of(accelerator.skip_first_batches(loader, 1), 1) == [epochs[0][1:]]
-    assert epochs_of(loader, 1) == epochs[1:]
+    kinds = [("pipe", {}), ("map", {"use_seedable_sampler": True})]
+    kinds += [("map", {})] * (world()[0] > 1)  # There Accelerate adds a generator, which repeats in a seeded script.
+    for row, options in kinds:
+        data = numbers(folder, row=row)
+        epochs = epochs_of(prepared(data, **options)[1], 2)
+        accelerator, loader = prepared(data, **options)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            assert epochs_of(accelerator.skip_first_batches(loader, 1), 1) == [epochs[0][1:]]
+        assert any("load_state or loader.set_epoch" in str(one.message) for one in caught), (row, options)
+        assert epochs_of(loader, 1) == epochs[1:]
+
+
+def accelerate_skips_quietly_when_the_order_is_known(folder):
+    data = numbers(folder, row="map")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Batches are being skipped")
+        accelerator, loader = prepared(data, use_seedable_sampler=True)
+        first = ids(next(iter(loader)))
+        accelerator.save_state(folder / "state")
+        accelerator, loader = prepared(data, use_seedable_sampler=True)
+        accelerator.load_state(folder / "state")
+        assert sorted(first + flat(*epochs_of(accelerator.skip_first_batches(loader, 1), 1))) == list(range(12))
+        in_order = accelerator.prepare(DataLoader(data, 3))
+        assert flat(*epochs_of(accelerator.skip_first_batches(in_order, 1), 1)) == list(range(3, 12))
 
 
 def accelerate_goes_on_after_a_loop_that_broke_off(folder):
@@ -282,6 +302,7 @@ ON_RANKS = {
         lightning_resumes_other_loaders_or_refuses,
         accelerate_skips_by_seeking,
         accelerate_warns_of_skipping_in_an_unknown_epoch,
+        accelerate_skips_quietly_when_the_order_is_known,
         accelerate_resumes_an_unseeded_script_at_any_batch,
         accelerate_names_the_epoch_of_a_stateful_loader,
         accelerate_opens_stored_epochs_and_refuses_damaged_ones,
@@ -290,6 +311,7 @@ ON_RANKS = {
     ],
     2: [
         lightning_refuses_uneven_ranks,
+        accelerate_warns_of_skipping_in_an_unknown_epoch,
         accelerate_restores_a_prepared_loader_and_syncs_at_its_end,
         accelerate_keeps_each_ranks_batches_for_an_older_state,
         accelerate_reads_users_stages_and_ready_batches,

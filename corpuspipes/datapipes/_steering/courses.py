@@ -64,7 +64,7 @@ def begin(hears_set_epoch: bool) -> None:
     epoch, skips = prepared.iteration, trainers.skips(prepared)
     if course.epoch is not None and not course.named:
         epoch = max(epoch, course.epoch + (not skips))
-    elif skips and not (epoch or course.known) and order_needs_epoch(_layers(prepared)[0]):
+    elif skips and not (epoch or course.known) and _is_shuffled_by_epoch(prepared):
         warnings.warn(
             "Batches are being skipped in the order of epoch 0. If this run resumes a later epoch, records will be "
             "repeated and lost. Call accelerator.load_state or loader.set_epoch(epoch) first.",
@@ -80,6 +80,15 @@ def begin(hears_set_epoch: bool) -> None:
         shard.epoch = course.shared[0]
         if not shard.drop_last:  # Accelerate goes by the padded length, and so would leave the padding in.
             prepared.remainder = course.shared[1]
+
+
+def _is_shuffled_by_epoch(prepared: Any) -> bool:
+    if trainers.reads_iterable(prepared):
+        return order_needs_epoch(_layers(prepared)[0])
+    if trainers.hf_trainer("_inner_training_loop"):  # It names every epoch, though a map may not hear that.
+        return False
+    sampler = trainers.samplers_of(prepared)[-1]
+    return isinstance(sampler, RandomSampler) or bool(getattr(sampler, "shuffle", False))
 
 
 def _check_resume(prepared: Any, course: Course) -> None:
