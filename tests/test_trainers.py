@@ -16,6 +16,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.chains import flat, odd
 from tests.helpers import ROOT, python
+from tests.trainers import stored
 from tests.trainers.cells import STATEFUL, Cell
 from tests.trainers.matrix import available, faults, libraries
 from tests.trainers.ranks import on_ranks, results, start_ranks
@@ -135,3 +136,10 @@ def test_statefuldataloader_replays_an_older_state_with_its_own_batches(numbers)
     state["_snapshot"]["_main_snapshot"]["_shared_seed"] = 12345  # As torch draws them. That run began with 0, 2, 4.
     resumed.load_state_dict(state)
     assert list(iter(resumed)) == [[1, 3, 5], [6, 8, 10], [7, 9, 11]]
+
+
+@needs_trainers
+def test_stored_checkpoints_go_on_with_their_batches_stateful_or_not(tmp_path):
+    stored.unpack(tmp_path)
+    count, wrong = stored.differences(tmp_path)
+    assert count > 20 and not wrong

@@ -1,0 +1,71 @@
+"""States, orders and saved folders over every stage, as the code of version 1 made them. Never rewrite them."""
+
+import json
+import shutil
+import tarfile
+
+import pytest
+
+import corpuspipes as cp
+from tests.helpers import ROOT
+from tests.stored_chains import CHAINS, FOREIGN, REORDERED, fingerprint, half_saved, made, orders, resumable, two_epochs
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out 1 of 15")
+SAMPLES = ROOT / "tests/stored/stages-1"
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+IN_WORKERS = ["take", "filter, take", "concat", "filter, concat", "stream, shuffle", "bucket_by_length", "mix"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stages")
+    with tarfile.open(SAMPLES / "folders.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    shutil.copytree(ROOT / "tests/stored/1/root", folder / "root")
+    return folder
+
+
+def contents(folder):
+    return {path.name: (path.stat().st_ino, path.read_bytes()) for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_state_gives_the_rest_of_its_epoch_and_the_next(name, folder):
+    for stored in EXPECTED["states"][name]:
+        loader = resumable(made(CHAINS, name, folder), stored["shuffle"])
+        loader.load_state_dict(stored["state"])
+        assert two_epochs(loader) == stored["epochs"]
+
+
+@pytest.mark.parametrize("name", [name for name in CHAINS if name not in ("columns, shuffle", "maps in a mix")])
+def test_an_order_is_as_it_was(name, folder):
+    for workers in (0, 2) if name in IN_WORKERS else (0,):
+        assert orders(made(CHAINS, name, folder), workers) == EXPECTED["orders"][name][str(workers)]
+    if name not in REORDERED:
+        assert fingerprint(made(CHAINS, name, folder).to_map_dataset()) == EXPECTED["orders"][name]["map"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("name", FOREIGN)
+def test_the_order_of_a_foreign_graph_is_as_it_was(name, workers, folder):
+    assert orders(made(FOREIGN, name, folder), workers) == EXPECTED["foreign"][name][str(workers)]
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_folder_loads_and_is_not_saved_again(name, folder):
+    saved = folder / "saved" / name
+    before = contents(saved)
+    assert fingerprint(cp.load(saved)) == EXPECTED["saved"][name]
+    assert fingerprint(made(CHAINS, name, folder).save(saved, version="1")) == EXPECTED["saved"][name]
+    with pytest.raises(cp.CorpusError, match="other sources or options"):
+        made(CHAINS, name, folder).take(5).save(saved, version="1", check=False)
+    assert contents(saved) == before
+
+
+def test_a_half_saved_folder_is_finished_and_keeps_its_parts(folder):
+    parts = {name: found for name, found in contents(folder / "half").items() if name.endswith(".arrow")}
+    with pytest.raises(cp.CorpusError, match="only partly saved"):
+        cp.load(folder / "half")
+    assert list(half_saved(folder).save(folder / "half", version="1")) == list(iter(half_saved(folder)))
+    assert 1 < len(parts) < len(list((folder / "half").glob("*.arrow")))
+    assert parts.items() <= contents(folder / "half").items()
