@@ -11,15 +11,16 @@ from corpuspipes._errors import (
     ParseError,
     StateError,
 )
+from corpuspipes._loaders import adapters as _adapters  # noqa: F401 - importing it installs them
 from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._reader import DatasetReader
 from corpuspipes.datapipes._collate import collate_packed
 from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._loading import load
 from corpuspipes.datapipes._mix import mix
-from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._pipe import Records
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ArchiveError",

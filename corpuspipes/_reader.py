@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-from corpuspipes._leaves.spool import Spooled
-from corpuspipes.datapipes._chains import call
-from corpuspipes.datapipes._records import Records
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.mapping import Alias, Map
+from corpuspipes._ops.sources import Spool
+from corpuspipes._ops.wording import call
+from corpuspipes.datapipes._pipe import Records
 
 T = TypeVar("T")
 
@@ -68,9 +70,9 @@ class DatasetReader(ABC, Generic[T]):
             >>> list(Words().read("red kite"))
             ['Red', 'Kite']
         """
-        return Records(Spooled(_RawRecords(self, path)), step=call(f"{type(self).__name__}().read", path)).map(
-            _Instantiate(self)
-        )
+        text = call(f"{type(self).__name__}().read", path)
+        instances = Node(Map(_Instantiate(self)), Node(Spool(_RawRecords(self, path), text)))
+        return Records(Node(Alias("DatasetReader", {}, text=text), instances))
 
 
 class _RawRecords:

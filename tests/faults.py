@@ -28,7 +28,7 @@ PHASES = {
     "unpacking": ("files.py", "_make"),
     "conversion": ("_families.py", "__call__"),
     "indexing": ("locator.py", "_at"),
-    "spooling": ("spool.py", "_write"),
+    "spooling": ("spool.py", "write"),
 }
 LOCKS = ["working", "idle", "ENOSYS", "ENOLCK"]
 

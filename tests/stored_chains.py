@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from itertools import islice
 
 import numpy as np
 import torch
@@ -145,6 +144,7 @@ CHAINS = {
     "map and back": lambda s: seekable(s.n.shuffle()),
     "spool and back": lambda s: seekable(s.n.shuffle().filter(odd)),
     "stream": lambda s: (s.n.skip(2) + s.lines.header(9)).stream(),
+    "stream, concat": lambda s: (s.n + s.n).stream() + s.odd,
     "stream, shuffle": lambda s: s.n.stream().shuffle(buffer_size=4),
     "stream of saved": lambda s: cp.load(s.folder / "saved/map").stream().map(int),
     "filter a column": lambda s: s.pairs.filter(odd, input_col=0),
@@ -166,8 +166,8 @@ CHAINS = {
     "a foreign pipe": lambda s: s.n.take(9) + stock.IterableWrapper(range(30)).shuffle(),
     "a user's stage": lambda s: s.n.take(9) + Mine(s.n.shuffle()),
     "columns, seeded shuffle": lambda s: s.pairs.map(abs, input_col=1).shuffle(seed=3).take(50),
-    "columns": lambda s: s.pairs.shuffle().map(max, [0, 1], -1),
     # The maps of these have another order since 0.3, or no spool. Their states must still resume.
+    "columns": lambda s: s.pairs.shuffle().map(max, [0, 1], -1),
     "columns, shuffle": lambda s: s.pairs.map(abs, input_col=1).shuffle(),
     "header, shuffle, filter": lambda s: s.n.header(90).shuffle().filter(bool),
     "enumerate, shuffle, filter": lambda s: s.n.enumerate().shuffle().filter(bool),
@@ -175,16 +175,14 @@ CHAINS = {
     "shuffle, cycle, filter": lambda s: s.n.shuffle().cycle(2).skip(1).filter(bool),
     "maps in a mix": lambda s: cp.mix([seekable(s.n.header(90).shuffle().filter(bool)), seekable(s.pairs.map(abs, 1))]),
 }
-REORDERED = list(CHAINS)[list(CHAINS).index("columns, shuffle") :]
+REORDERED = list(CHAINS)[list(CHAINS).index("columns") :]
 
 # What a loader is handed here is no pipe of ours.
 FOREIGN = {
     "a user's stage": lambda s: Mine(s.n.shuffle()),
     "a user's stage over two": lambda s: Mine(s.n.shuffle(), s.odd.shuffle()),
     "torch's shuffle": lambda s: Mine(s.n.shuffle()).shuffle(buffer_size=9),
-    "torch's shuffle and filter": lambda s: Mine(s.n).shuffle(buffer_size=9).sharding_filter(),
-    "torch's zip": lambda s: stock.IterableWrapper(range(120)).zip(s.n.shuffle()).shuffle(),
-    "a shuffled map": lambda s: s.n.to_map_dataset().shuffle(),
+    "torch's shuffle, then ours": lambda s: stock.Concater(Mine(s.n).shuffle(buffer_size=9), s.n.shuffle()),
 }
 
 
@@ -198,8 +196,8 @@ def fingerprint(records):
         return digest(json.dumps(list(iter(records)), default=np.ndarray.tolist))
 
 
-def resumable(pipe, shuffle):
-    data = pipe if isinstance(pipe, cp.Records) else pipe.to_map_dataset()
+def resumable(pipe, shuffle, was_stream=False):
+    data = pipe if isinstance(pipe, cp.Records) and not was_stream else pipe.to_map_dataset()
     return cp.ResumableLoader(data, 2, shuffle, seed=5, rank=1, world_size=2, collate_fn=list)
 
 
@@ -207,14 +205,14 @@ def two_epochs(loader):
     return [fingerprint(loader) for _ in range(2)]
 
 
-def orders(pipe, workers):
+def orders(make, workers):
     """Two epochs that follow from torch's seed, with a loader's shuffle and without, and then a plain pass."""
     found = []
     for shuffle in (None, True):
         torch.manual_seed(3)
-        found += two_epochs(DataLoader(pipe, 4, shuffle, num_workers=workers, collate_fn=list))
+        found += two_epochs(DataLoader(make(), 4, shuffle, num_workers=workers, collate_fn=list))
     torch.manual_seed(3)
-    return [*found, fingerprint(islice(pipe, 999))]
+    return [*found, fingerprint(make())]
 
 
 def half_saved(folder, limit=None):

@@ -203,7 +203,9 @@ def test_a_length_is_exact_or_a_type_error(numbers):
     pipe = numbers(21) + IterableWrapper(range(21))
     loader = DataLoader(pipe, 4, num_workers=3)
     assert len(loader) == sum(1 for _ in loader) == 12
-    for inexact in (numbers(21).filter(odd), numbers(21).flatmap(range), stock.Concater(numbers(21), numbers(21))):
+    loader = DataLoader(stock.Concater(numbers(21), numbers(21)), 4, num_workers=3)
+    assert len(loader) == sum(1 for _ in loader) == 12
+    for inexact in (numbers(21).filter(odd), numbers(21).flatmap(range)):
         assert inexact
         with pytest.raises(TypeError):
             len(DataLoader(inexact, 4, num_workers=3))

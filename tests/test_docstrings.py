@@ -15,14 +15,13 @@ from corpuspipes._cli.arguments import parser
 from corpuspipes.compat._install import _MODULES
 from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._mix import Mixture
-from corpuspipes.datapipes._pipe import Stream
-from corpuspipes.datapipes._torchdata_forms import SplitPart
+from corpuspipes.datapipes._pipe import Pipe
 from tests.helpers import ROOT, Child
 from tests.test_docs import made_up_world  # noqa: F401 - a fixture
 
 OURS = [cp, cp.datapipes, cp.datasets, cp.compat]
 TORCHTEXTS = [importlib.import_module(f"corpuspipes.compat.{file}") for files in _MODULES.values() for file in files]
-RETURNED = [Stream, FileStage, Mixture, SplitPart]  # Users meet these, and never name them.
+RETURNED = [Pipe, FileStage, Mixture]  # Users meet these, and never name them.
 
 
 def public(modules, returned=()):
@@ -64,7 +63,7 @@ def lacks(value):
 
 def test_every_docstring_has_its_arguments_and_an_example():
     found = public([*OURS, *TORCHTEXTS], RETURNED)
-    assert {"files", "Records.header", "Stream.header", "Cacher.read_json", "CC100", "AddToken"} < {*found.values()}
+    assert {"files", "Records.header", "Records.select", "Cacher.read_json", "CC100", "AddToken"} < {*found.values()}
     assert {name: lacks(value) for value, name in found.items() if lacks(value)} == {}
 
 

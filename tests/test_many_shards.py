@@ -8,8 +8,8 @@ import random
 import pytest
 
 import corpuspipes as cp
-from corpuspipes._index.plans import Epoch
 from corpuspipes._leaves import shards
+from corpuspipes._ops.shard import Epoch
 from tests.corpora import assert_seeks, encode, jsonl, read, rows, stored
 
 ROWS = rows(240)
@@ -66,7 +66,7 @@ def test_a_warm_corpus_opens_only_what_is_read(corpus, opened, suffix):
     opened.clear()
     warm = pipe()
     assert len(warm) == 240 and cp.ResumableLoader(warm, 4).state_dict() == cold
-    leaves = warm._plan.open(Epoch(None)).parts
+    leaves = warm._tree.open(Epoch(None)).parts
     assert [(leaf.block_starts().tolist(), leaf.is_dear) for leaf in leaves] == [([0], suffix == "parquet")] * 12
     assert not [name for name in opened if name.endswith(suffix)]
     assert warm.to_map_dataset()[45] == ROWS[45]
@@ -79,7 +79,7 @@ def test_blocks_depend_on_the_content_alone(tmp_path):
     for name, data in {"a.jsonl": text, "b.jsonl.gz": encode(rows(3000, width=1000), "gz")}.items():
         (tmp_path / name).write_bytes(data)
     for keep in ("compressed", "plain", "plain"):
-        leaves = cp.files(tmp_path / "*.jsonl*", keep=keep).read_jsonl()._plan.open(Epoch(None)).parts
+        leaves = cp.files(tmp_path / "*.jsonl*", keep=keep).read_jsonl()._tree.open(Epoch(None)).parts
         assert [leaf.block_starts().tolist() for leaf in leaves] == [[0, 1000, 2000]] * 2
         assert [leaf.is_dear for leaf in leaves] == [False, True]
 

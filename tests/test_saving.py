@@ -364,7 +364,7 @@ CHANGES = {
     "reader's option": (lambda rows: rows(columns=1), "1", "columns=0.*\n.*columns=1"),
     "skipped lines": (lambda rows: rows(skip_lines=1), "1", "skip_lines=1"),
     "encoding": (lambda rows: rows(encoding="cp1252"), "1", "cp1252"),
-    "stage": (lambda rows: rows().take(2999), "1", "stop=2999"),
+    "stage": (lambda rows: rows().take(2999), "1", "count=2999"),
     "function": (lambda rows: rows().map(lambda text: text), "1", "a function"),
 }
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from functools import partial
 
 import pytest
 
@@ -32,7 +33,7 @@ def contents(folder):
 @pytest.mark.parametrize("name", CHAINS)
 def test_a_state_gives_the_rest_of_its_epoch_and_the_next(name, folder):
     for stored in EXPECTED["states"][name]:
-        loader = resumable(made(CHAINS, name, folder), stored["shuffle"])
+        loader = resumable(made(CHAINS, name, folder), stored["shuffle"], was_stream=name.startswith("columns"))
         loader.load_state_dict(stored["state"])
         assert two_epochs(loader) == stored["epochs"]
 
@@ -40,7 +41,7 @@ def test_a_state_gives_the_rest_of_its_epoch_and_the_next(name, folder):
 @pytest.mark.parametrize("name", [name for name in CHAINS if name not in ("columns, shuffle", "maps in a mix")])
 def test_an_order_is_as_it_was(name, folder):
     for workers in (0, 2) if name in IN_WORKERS else (0,):
-        assert orders(made(CHAINS, name, folder), workers) == EXPECTED["orders"][name][str(workers)]
+        assert orders(partial(made, CHAINS, name, folder), workers) == EXPECTED["orders"][name][str(workers)]
     if name not in REORDERED:
         assert fingerprint(made(CHAINS, name, folder).to_map_dataset()) == EXPECTED["orders"][name]["map"]
 
@@ -48,7 +49,7 @@ def test_an_order_is_as_it_was(name, folder):
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", FOREIGN)
 def test_the_order_of_a_foreign_graph_is_as_it_was(name, workers, folder):
-    assert orders(made(FOREIGN, name, folder), workers) == EXPECTED["foreign"][name][str(workers)]
+    assert orders(partial(made, FOREIGN, name, folder), workers) == EXPECTED["foreign"][name][str(workers)]
 
 
 @pytest.mark.parametrize("name", CHAINS)

@@ -6,12 +6,12 @@ import pkgutil
 import re
 
 import pytest
-from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe
+from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import corpuspipes as cp
-from corpuspipes.datapipes._steering import insides, stack
-from corpuspipes.datapipes._steering.torchdata09 import FORMS
+from corpuspipes.datapipes import _torch_private as torch_private
+from corpuspipes.datapipes._torchdata09 import FORMS
 from tests.helpers import ROOT
 
 MODULES = [
@@ -41,7 +41,7 @@ def test_only_one_module_imports_torchs_insides():
     documented = r"torch(\.distributed|\.utils\.data(\.datapipes\.(iter|map)|\.graph|\.graph_settings)?)?"
     for path in (ROOT / "corpuspipes").rglob("*.py"):
         for module in re.findall(r"^\s*(?:from|import) (torch[\w.]*)", path.read_text(), re.MULTILINE):
-            assert path.name == "insides.py" or re.fullmatch(documented, module), (path, module)
+            assert path.name == "_torch_private.py" or re.fullmatch(documented, module), (path, module)
 
 
 def test_an_inherited_iter_is_not_wrapped(numbers):
@@ -53,31 +53,11 @@ def test_an_inherited_iter_is_not_wrapped(numbers):
 
 def test_what_is_read_from_a_sharding_filter():
     node = IterableWrapper(range(4)).sharding_filter()
-    assert insides.shard_of(node) is None
+    assert torch_private.shard_of(node) is None
     node.apply_sharding(2, 1)
-    assert insides.shard_of(node) == (2, 1)
-    assert insides.without_dataloaders_shard(node) is node
-    insides.reshard(node, 1, 0)
+    assert torch_private.shard_of(node) == (2, 1)
+    torch_private.reshard(node, 1, 0)
     assert list(node) == [0, 1, 2, 3]
-    list(DataLoader(node))
-    assert insides.shard_of(insides.without_dataloaders_shard(node)) is None
-
-
-def test_a_pipe_can_tell_which_loader_asks_its_length():
-    askers = []
-
-    class Probe(IterDataPipe):
-        def __len__(self):
-            askers.append(stack.asking_loader())
-            return 0
-
-    len(Probe().batch(3)), len(DataLoader(Probe(), 5, num_workers=2, drop_last=True))
-    assert askers == [None, (2, 5, True)]
-
-
-def test_the_registry_of_functional_forms():
-    assert insides.has_functional_form("skip")
-    assert not insides.has_functional_form("no_such_form")
 
 
 @pytest.mark.torchdata09

@@ -109,7 +109,7 @@ def test_tokens_are_the_tokenizers_own_and_it_is_compared(make, texts, tmp_path)
     assert saved.num_tokens == tokens.num_tokens == sum(map(len, expected))
     assert len(texts.tokenize(make(False)[0], eos=2).save(tmp_path / "tokens")) == len(TEXTS)
     for changed in (texts.tokenize(make(True)[0], eos=2), texts.tokenize(tokenizer, eos=1)):
-        with pytest.raises(cp.CorpusError, match=r"Now: .*Tokenize"):
+        with pytest.raises(cp.CorpusError, match=r"Now: .*tokenize"):
             changed.save(tmp_path / "tokens", check=False)
 
 

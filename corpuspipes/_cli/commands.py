@@ -19,14 +19,13 @@ from corpuspipes._cli.arguments import DATASET_OPTIONS, FILE_OPTIONS, LISTING_OP
 from corpuspipes._cli.cache import run_cache as run_cache
 from corpuspipes._cli.cache import run_prune as run_prune
 from corpuspipes._errors import CorpusError
-from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import Derived, File
 from corpuspipes.datapipes._file_stage import READERS
 from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._paths import decompressed, files_of
-from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._pipe import Records
 from corpuspipes.datasets import DATASETS, NUM_LINES
 
 
@@ -71,12 +70,12 @@ def run_index(arguments: argparse.Namespace) -> None:
     if arguments.shard is None:
         print(len(pipe.build_index(arguments.workers)))
         return
-    (plan,) = (plan for plan in pipe._plan.every_plan() if isinstance(plan, Parsed))
-    listed, counts = plan.listed(), list[int]()
+    (read,) = inventory.reads(pipe)
+    listed, counts = read.listed(), list[int]()
 
     def index(file: File) -> None:
         # The size of the whole corpus decides how a copy is kept.
-        counts.append(len(plan.reader.open(replace(file, one_of=len(listed)))))
+        counts.append(len(read.reader.open(replace(file, one_of=len(listed)))))
 
     _jobs.run([partial(index, file) for file in listed[arguments.shard]], "Indexing", arguments.workers)
     print(sum(counts))

@@ -4,20 +4,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data.graph import traverse_dps
-from torch.utils.data.graph_settings import get_all_graph_pipes
-
+from corpuspipes._ops.sources import Read
 from corpuspipes._storage.download import Download
 from corpuspipes._storage.files import Derived, File
-from corpuspipes.datapipes._parser import Parser
 from corpuspipes.datapipes._paths import files_of
-from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._pipe import Records
+
+
+def reads(pipe: Records[Any]) -> list[Read]:
+    return [node.op for node in pipe._tree.walk() if isinstance(node.op, Read)]
 
 
 def parsed_files(pipe: Records[Any]) -> list[File]:
     """The files whose text the pipe reads."""
-    parsers = (node for node in get_all_graph_pipes(traverse_dps(pipe)) if isinstance(node, Parser))
-    return [file for parser in parsers for file in files_of(parser.source)]
+    return [file for read in reads(pipe) for file in files_of(read.stage or ())]
 
 
 def with_inputs(files: Iterable[File]) -> Iterator[File]:

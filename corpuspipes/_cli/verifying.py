@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from corpuspipes._cli.arguments import with_flags
+from corpuspipes._cli.inventory import reads
 from corpuspipes._errors import CorpusError
 from corpuspipes._leaves.base import Reader
-from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.text.reader import TextReader
 from corpuspipes._leaves.text.sifting import Bad
 from corpuspipes._storage.files import File
-from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._pipe import Records
 
 
 def failures(pipe: Records[Any]) -> Iterator[bool]:
     """Print each file's bad places and its counts, and yield whether it has any."""
-    plan = next(plan for plan in pipe._plan.every_plan() if isinstance(plan, Parsed))
-    for file in plan.files:
+    (read,) = reads(pipe)
+    for file in read.files:
         good = bad = 0
         try:
-            for outcome in _outcomes(plan.reader, file):
+            for outcome in _outcomes(read.reader, file):
                 if isinstance(outcome, Bad):
                     bad += 1
                     print(f"{file.label()}, {with_flags(outcome.description)}")

@@ -92,7 +92,6 @@ class Routed(Index[T_co]):
     """A view that only says where each of its records lies."""
 
     parts: Sequence[Index[T_co]]
-    picks = True  # Whether it may leave records out, so that which ones it holds depends on its parts' order.
 
     @abstractmethod
     def route(self, positions: Array) -> tuple[Array | None, Array]:

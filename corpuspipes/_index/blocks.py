@@ -64,7 +64,6 @@ class _Numbers(Index[int]):
 
 
 class BlockShuffled(Routed[T]):
-    picks = False
     laned = True
 
     def __init__(self, source: Index[T], seed: int, window: int) -> None:

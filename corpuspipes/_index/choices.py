@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from corpuspipes._index.base import Array, Index, Positions, Routed
-from corpuspipes._index.views import Slice, Zip
 
 T = TypeVar("T")
 
@@ -39,18 +38,6 @@ class Selected(Routed[T]):
         for start in range(0, len(self), 1 << 20):
             crc.update(self.route(np.arange(start, min(start + (1 << 20), len(self))))[1].astype("<i8").tobytes())
         return ("select", crc.hexdigest()[:16], self.source.identity())
-
-
-def contiguous_part(source: Index[T], count: int, number: int) -> Index[T]:
-    """The first parts have a record more, where the length does not divide."""
-    size, longer = divmod(len(source), count)
-    start = number * size + min(number, longer)
-    return Slice(source, start, start + size + (number < longer))
-
-
-def zip_shortest(*sides: Index[Any]) -> Index[tuple[Any, ...]]:
-    length = min(map(len, sides))
-    return Zip(*(Slice(side, 0, length) for side in sides), strict=True)
 
 
 class _OneToOne(Index[T]):

@@ -10,19 +10,8 @@ import numpy as np
 
 from corpuspipes._index.base import Index, Positions
 from corpuspipes._index.iterators import joined
-from corpuspipes._index.plans import Epoch, Plan, Reshuffled
-from corpuspipes._index.shuffling import within_fences
 
 T = TypeVar("T")
-
-
-def under_loader(plan: Plan[T], shuffle: bool | None) -> Plan[T]:
-    return Reshuffled(plan, within_fences) if shuffle else plan
-
-
-def open_epoch(plan: Plan[T], shuffle: bool | None, seed: int) -> Index[T]:
-    """The records in the order of one epoch, under a loader's `shuffle` setting."""
-    return under_loader(plan, shuffle).open(Epoch(None if shuffle is False else seed))
 
 
 def evened(length: int, shards: int, even: str | None) -> int:

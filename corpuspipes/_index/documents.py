@@ -1,6 +1,6 @@
 """The tokens of any index of documents: from storage through the views that only route, and else from its records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -54,6 +54,16 @@ def pieces(index: Index[Any], positions: Array, starts: Array, sizes: Array) -> 
 
 def count_tokens(index: Index[Any]) -> int:
     return sum(run.stop - run.start for run in runs(index))
+
+
+def count_listed_tokens(documents: Iterable[Any]) -> int:
+    total = 0
+    for document in documents:
+        is_flat = isinstance(document, list | tuple | np.ndarray)
+        if not is_flat or (len(document) and not isinstance(document[0], int | np.integer)):
+            raise CorpusError(f"num_tokens needs lists of token ids, and got {document!r:.60}. Call tokenize() first.")
+        total += len(document)
+    return total
 
 
 class Run:

@@ -1,4 +1,4 @@
-"""Walks over plans and indexes, which may be deep and may share their inputs."""
+"""Walks over trees of stages and of indexes, which may be deep and may share their inputs."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar

@@ -49,8 +49,6 @@ class Layout(NamedTuple):
 class Laned(Routed[T]):
     """For the positions from the last layout's start. Lanes begin anew at each fence, so phases keep their order."""
 
-    picks = False
-
     def __init__(self, source: Index[T], layouts: Sequence[Layout]) -> None:
         self.source, self.parts, self.chunk, self.layout = source, (source,), source.chunk, layouts[-1]
         self._bounds = [0, *source.fences(), len(source)]

@@ -102,8 +102,6 @@ class _Phase(Mix[T]):
 class Phases(Concat[T]):
     """Mixes of given lengths, one after another. The sources repeat as often as those need."""
 
-    picks = True
-
     def __init__(self, *passes: Repeated[T], phases: Sequence[tuple[int, Weights]], names: Sequence[object]) -> None:
         self._sources = sources = [source.first for source in passes]
         phases = [(length, weights or [Fraction(len(source)) for source in sources]) for length, weights in phases]

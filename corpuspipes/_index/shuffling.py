@@ -31,8 +31,6 @@ def scramble(value: Any, key: int) -> Any:
 class Permuted(Routed[T]):
     """A Feistel network over the smallest square that holds the positions, applied again until it lands inside."""
 
-    picks = False
-
     def __init__(self, source: Index[T], seed: int) -> None:
         if source.if_shuffled:
             source.if_shuffled.give()
@@ -80,8 +78,6 @@ class Permuted(Routed[T]):
 
 class PermutedBetween(Routed[T]):
     """Each stretch between two fences is permuted by itself."""
-
-    picks = False
 
     def __init__(self, source: Index[T], seed: int, fences: Sequence[int]) -> None:
         self.made_from(source)

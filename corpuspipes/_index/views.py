@@ -82,8 +82,6 @@ class Mapped(Index[T]):
 
 
 class Concat(Routed[T]):
-    picks = False
-
     def __init__(self, *parts: Index[T]) -> None:
         self.made_from(*parts)
         self._known_starts: list[int] = []
@@ -155,8 +153,6 @@ class Concat(Routed[T]):
 
 class Repeated(Routed[T]):
     """`first`, `count` times. If the passes differ, `reopen(number)` gives each."""
-
-    picks = False
 
     def __init__(self, first: Index[T], count: int, reopen: Callable[[int], Index[T]] | None) -> None:
         self.first, self.count = first, count

@@ -1,1 +1,1 @@
-"""Our own loader, and what trainers need of it."""
+"""Who makes shards: our own loader, and an adapter for each foreign loader and trainer."""

@@ -6,20 +6,23 @@ from typing import Any
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Index
-from corpuspipes._index.dealing import open_epoch
 from corpuspipes._index.graph import fingerprint
-from corpuspipes._index.plans import Epoch, Plan
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.shard import Epoch
 
 
 class Order:
     """It does not depend on the ranks, the workers or the batch size."""
 
-    def __init__(self, plan: Plan[Any], wish: bool | None, seed: int) -> None:
-        self.plan, self.wish, self.seed = plan, wish, seed
-        self.shuffle = None if wish is None or (not wish and not plan.reshuffles()) else bool(wish)
+    def __init__(self, tree: Node, asked: bool | None, seed: int) -> None:
+        self._nodes = tree.walk()  # Pickled first and from the sources up, or pickle would follow a chain by recursion.
+        self.tree, self.asked, self.seed = tree, asked, seed
+        self.shuffle = None if asked is None or (not asked and not tree.varies) else bool(asked)
 
     def open(self, epoch: int) -> Index[Any]:
-        return open_epoch(self.plan, self.shuffle, derive_seed(self.seed, epoch))
+        return self.tree.open(
+            Epoch(None if self.shuffle is False else derive_seed(self.seed, epoch)), bool(self.shuffle)
+        )
 
     def __len__(self) -> int:
         return self._measured[0]
@@ -34,5 +37,5 @@ class Order:
 
     @cached_property
     def _measured(self) -> tuple[int, str]:
-        index = self.plan.open(Epoch(0))
+        index = self.tree.open(Epoch(0))
         return len(index), fingerprint(index.identity())

@@ -1,12 +1,48 @@
-"""Which of how many ranks a loader reads for."""
+"""Which of how many ranks a loader reads for, and what the ranks must agree on."""
 
+from collections import Counter
 from typing import Any
 
 import torch.distributed
 
 from corpuspipes._arguments import at_least
-from corpuspipes.datapipes._steering import insides
-from corpuspipes.datapipes._steering.ranks import agree
+from corpuspipes._errors import FileChanged
+from corpuspipes._hashing import digest
+from corpuspipes.datapipes._base import random_seed
+from corpuspipes.datapipes._torch_private import first_value, world
+
+_occasions = Counter[str]()
+
+
+def agree(occasion: object, outline: object) -> None:
+    """Raise if another rank gave another outline for this occasion. It never waits: the first rank to come sets it."""
+    name = digest(occasion)
+    _occasions[name] += 1
+    ours = digest(outline)
+    if first_value(f"corpuspipes/{name}/{_occasions[name]}", ours) != ours:
+        raise FileChanged(
+            f"Rank {world()[1]} finds other files or another number of records than another rank, so "
+            "records would be lost and repeated. Give every rank the same files, and add none while they start. "
+            "A shuffle by blocks also needs the same num_workers on every rank."
+        )
+
+
+class SeedSharer:
+    """Gives all ranks the seed that rank 0 draws, as a DataLoader does for a datapipe. Each rank must ask."""
+
+    def __init__(self) -> None:
+        self._groups: dict[object, Any] = {}
+
+    def drawn(self, generator: torch.Generator | None) -> int:
+        seed = torch.tensor(random_seed(generator), device="cpu")
+        if world()[0] > 1:
+            if (everyone := torch.distributed.group.WORLD) not in self._groups:
+                self._groups = {everyone: torch.distributed.new_group(backend="gloo")}
+            torch.distributed.broadcast(seed, 0, self._groups[everyone])
+        return int(seed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SeedSharer, ()
 
 
 class Ranks:
@@ -18,7 +54,7 @@ class Ranks:
             if world_size is not None or rank is not None:
                 raise ValueError("process_group= gives the rank and the world size. Leave out rank= and world_size=.")
             self._members = _members_of(process_group)
-            world_size, rank = len(self._members), self._members.index(insides.world()[1])
+            world_size, rank = len(self._members), self._members.index(world()[1])
         self._rank = None if rank is None else at_least(0, "rank", rank)
         self.chosen = None if world_size is None else _checked(at_least(1, "world_size", world_size), self._rank)
         self.now()
@@ -27,7 +63,7 @@ class Ranks:
         """The number of ranks, and ours."""
         if self.chosen:
             return self.chosen
-        size, rank = insides.world()
+        size, rank = world()
         if self._rank not in (None, rank):
             raise ValueError(
                 f"rank={self._rank} needs a world_size too, because this process is rank {rank} of {size}. "
@@ -35,14 +71,14 @@ class Ranks:
             )
         return size, rank
 
-    def agree(self, occasion: object, length: int) -> None:
+    def agree(self, pipe: object, occasion: object, value: int) -> None:
         """Raise if another rank has other data. Ranks that were given as numbers may not be processes at all."""
         if self.now()[0] > 1 and (self._members or not self.chosen):
-            agree((occasion, self._members), length)
+            agree((repr(pipe), occasion, self._members), value)
 
 
 def _checked(size: int, rank: int | None) -> tuple[int, int]:
-    known_size, known_rank = insides.world()
+    known_size, known_rank = world()
     if rank is None and size != known_size:
         raise ValueError(f"world_size={size} needs a rank too, or every process would take rank {known_rank}'s records")
     rank = known_rank if rank is None else rank

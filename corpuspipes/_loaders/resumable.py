@@ -14,15 +14,15 @@ from corpuspipes._index.dealing import Dealer
 from corpuspipes._index.iterators import steady
 from corpuspipes._index.lanes import Layout
 from corpuspipes._loaders import state
-from corpuspipes._loaders.accelerate import Accelerated
-from corpuspipes._loaders.lightning import EpochSampler
+from corpuspipes._loaders.hosts import Host, running
 from corpuspipes._loaders.locating import Begun, origins_in_step
 from corpuspipes._loaders.order import Order
+from corpuspipes._loaders.patching import require_adapters
 from corpuspipes._loaders.ranks import Ranks
+from corpuspipes._loaders.sampler import EpochSampler
 from corpuspipes._loaders.workers import Batches, Task, Workers
-from corpuspipes.datapipes._converter import IterToMapConverter
-from corpuspipes.datapipes._records import Records
-from corpuspipes.datapipes._steering.trainers import hf_trainer
+from corpuspipes._migrations import older_orders
+from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup, device_mesh
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class ResumableLoader(Accelerated, Generic[T]):
+class ResumableLoader(Generic[T]):
     """A DataLoader over a seekable pipe, with `state_dict` and `load_state_dict`.
 
     Each `for` loop goes on from the last batch handed out, to the end of that epoch. Accelerate,
@@ -59,6 +59,8 @@ class ResumableLoader(Accelerated, Generic[T]):
         (['a', 'b'], 2, [['c', 'd']])
     """
 
+    batch_sampler = None  # Lightning reads this of any loader that has a sampler.
+
     def __init__(
         self,
         dataset: Records[T] | IterToMapConverter[T],
@@ -84,14 +86,15 @@ class ResumableLoader(Accelerated, Generic[T]):
             raise ValueError(f"even must be 'share', 'pad', 'drop' or None, not {even!r}")
         self._ranks = Ranks(world_size, rank, process_group)
         if even == "share" and isinstance(dataset, Records):
-            even = dataset._even or even
+            even = dataset._tree.even or even
         self._size = 1 if batch_size is None else at_least(1, "batch_size", batch_size)
 
-        self._dataset, self.batch_size, self._even, self._drop_last = dataset, batch_size, even, drop_last
+        self.dataset, self.batch_size, self._even, self._drop_last = dataset, batch_size, even, drop_last
         collate_fn = collate_fn or (default_convert if batch_size is None else default_collate)
-        self._order = Order(dataset._plan, shuffle, operator.index(seed))
+        self._order = Order(dataset._tree, shuffle, operator.index(seed))
         self._workers = Workers(Batches(self._order, batched=batch_size is not None), collate_fn, options)
         self._cursor = state.Cursor()
+        self._host = Host()
         self._pass: object = None
         self._agreed = False
         self._begun: dict[int, Begun] = {}  # By epoch, the latest last.
@@ -124,7 +127,7 @@ class ResumableLoader(Accelerated, Generic[T]):
             (3, 4)
         """
         # Trainer counts an epoch's batches from its start, also when it trains a second time.
-        self._cursor.turn_to(at_least(0, "epoch", epoch), rewind=hf_trainer("_run_epoch") is not None)
+        self._cursor.turn_to(at_least(0, "epoch", epoch), rewind=running.get() is not None)
 
     @cached_property
     def sampler(self) -> EpochSampler:
@@ -144,6 +147,7 @@ class ResumableLoader(Accelerated, Generic[T]):
         return self._dealer().count(0, len(self._order))
 
     def __iter__(self) -> Iterator[Any]:
+        require_adapters()
         len(self._order)  # Unreadable data is reported here, and not at the first batch.
         self._pass = object()
         return steady(self._hand_out(self._pass))
@@ -157,10 +161,10 @@ class ResumableLoader(Accelerated, Generic[T]):
     def _hand_out(self, this_pass: object) -> Iterator[Any]:
         # The cursor is read at the first batch, because Lightning names the epoch after it has made the iterator.
         self._require(self._pass is this_pass)
-        cursor, dealer, runs = self._cursor, self._dealer(), self._in_runs()
+        cursor, dealer, runs, host = self._cursor, self._dealer(), self._in_runs(), self._current_host()
         epoch, start, length = cursor.epoch, cursor.position, len(self._order)
         if not self._agreed:
-            self._ranks.agree((repr(self._dataset), self._order.seed), length)
+            self._ranks.agree(self.dataset, self._order.seed, length)
             self._agreed = True
         if cursor.idle:
             cursor.move(epoch, start)
@@ -168,7 +172,7 @@ class ResumableLoader(Accelerated, Generic[T]):
 
         lanes, stride = self._lanes(), self._size * dealer.ranks * self._workers.count
         if lanes:  # A state has one number of workers, which must hold for every rank.
-            self._ranks.agree((repr(self._dataset), "lanes"), self._workers.count)
+            self._ranks.agree(self.dataset, "lanes", self._workers.count)
 
         self._begun.pop(epoch, None)
         self._begun[epoch] = Begun(start, lanes)
@@ -181,10 +185,10 @@ class ResumableLoader(Accelerated, Generic[T]):
         left = dealer.count(start, length)
         if not left:
             cursor.move(epoch + 1)
-        with self._reporting() as progress:
+        with host.reporting() as progress:
             # The workers run ahead of the training loop, so the position is counted here.
             for step, batch in zip(dealer.steps(start, length), self._workers.read(tasks), strict=True):
-                left, batch = left - 1, self._placed(batch)
+                left, batch = left - 1, host.placed(batch)
                 if left:
                     cursor.move(epoch, step.stop)
                     cursor.lanes = lanes
@@ -194,7 +198,8 @@ class ResumableLoader(Accelerated, Generic[T]):
                 cursor.move(epoch + 1)
                 progress.end_of_dataloader = True
                 if runs:
-                    progress.remainder = self._rows(min(step.stop, length) - step.start, batch)
+                    rows = host.rows_in(batch) if self.batch_size is None else 1
+                    progress.remainder = (min(step.stop, length) - step.start) * rows
                 yield batch
                 if self._pass is not this_pass:
                     return
@@ -268,12 +273,17 @@ class ResumableLoader(Accelerated, Generic[T]):
             cursor.epoch, cursor.position, cursor.lanes = cursor.epoch + 1, 0, ()
 
     def _order_of(self, saved: Mapping[str, Any]) -> Order:
-        """The state may come from a release in which this map was a spool, with another checksum and order."""
-        is_map = isinstance(self._dataset, IterToMapConverter)
-        if is_map and not self._order.fits(saved) and (plan := self._dataset._former_plan()) is not None:
-            former = Order(plan, self._order.wish, self._order.seed)
-            return former if former.fits(saved) else self._order
-        return self._order
+        if self._order.fits(saved):
+            return self._order
+        trees = older_orders(self.dataset._tree, isinstance(self.dataset, IterToMapConverter))
+        orders = (Order(tree, self._order.asked, self._order.seed) for tree in trees)
+        return next((order for order in orders if order.fits(saved)), self._order)
+
+    def _current_host(self) -> Host:
+        return run.evaluating if (run := running.get()) and run.evaluating else self._host
+
+    def _gathered(self) -> bool:
+        return self._current_host().gathers(self._cursor.runs)
 
     def _lanes(self) -> tuple[Layout, ...]:
         if not self._order.open(self._cursor.epoch).laned:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
 
-from corpuspipes._index.choices import Transformed
 from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._loaders.ahead import ReadAhead
 from corpuspipes._loaders.order import Order
-from corpuspipes.datapipes._steering.insides import stop_persistent_workers
+from corpuspipes._ops.mapping import MapOneToOne
+from corpuspipes.datapipes._torch_private import stop_persistent_workers
 
 
 class Task(NamedTuple):
@@ -39,7 +39,7 @@ class Batches(Dataset[Any]):
         if self._opened is None or self._opened[0] != (task.epoch, task.lanes):
             index = in_lanes(self._order.open(task.epoch), task.lanes)
             # A function of many records at once would be given those of later batches.
-            batched = any(getattr(plan, "make", None) is Transformed for plan in self._order.plan.every_plan())
+            batched = any(isinstance(node.op, MapOneToOne) for node in self._order.tree.walk())
             self._opened = (task.epoch, task.lanes), ReadAhead(index, 1 if batched else index.chunk)
         records = self._opened[1].batch(task.step, task.ranks, task.rank, task.stride)
         return records if self._batched else records[0]

@@ -14,9 +14,9 @@ import torch.utils.data.datapipes.map as torch_map
 from torch.utils.data import DataChunk, IterDataPipe, MapDataPipe, functional_datapipe
 
 from corpuspipes._arguments import at_least
-from corpuspipes.datapipes._fixed_order import same_everywhere
+from corpuspipes.datapipes._foreign import same_everywhere
 from corpuspipes.datapipes._pipe import as_pipe
-from corpuspipes.datapipes._steering import insides
+from corpuspipes.datapipes._torch_private import registered_form
 
 # 0.9's classes that are methods of our pipes.
 _METHODS = {
@@ -189,5 +189,5 @@ CONTENTS = {
 }
 
 for _form, _maker in (_STAND_INS | {"to_map_datapipe": IterToMapConverter}).items():
-    if not insides.has_functional_form(_form):  # The program's own stays.
+    if registered_form(_form) is None:  # The program's own stays.
         IterDataPipe.register_datapipe_as_function(_form, _maker)

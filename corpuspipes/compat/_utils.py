@@ -15,7 +15,7 @@ from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.expansion import MAX_EXPANSION, copy_within_limit
 from corpuspipes._storage.files import default_root
 from corpuspipes._storage.sources import name_in
-from corpuspipes.datapipes import Downloader, Source
+from corpuspipes.datapipes import Cacher, Downloader, Source
 
 __all__ = ["download_from_url", "extract_archive", "get_asset_local_path", "reporthook", "validate_file"]
 
@@ -65,7 +65,7 @@ def _download(source: Source, target: Path) -> None:
     scratch = beside(target, ".downloading")
     folder = scratch / target.parent.name
     try:
-        (fetched,) = Downloader([source]).cache(folder)
+        (fetched,) = Cacher(Downloader([source]), folder)
         os.replace(fetched, target)
     except DownloadError as error:
         raise type(error)(str(error).replace(str(folder), str(target.parent))) from None

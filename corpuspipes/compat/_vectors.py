@@ -18,6 +18,7 @@ from corpuspipes.compat._vector_files import FromText, FromTorchtext, open_store
 from corpuspipes.datapipes import Downloader
 from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._files import Converter
+from corpuspipes.datapipes._forms import only_ours
 from corpuspipes.datapipes._listing import files
 
 __all__ = ["CharNGram", "FastText", "GloVe", "Vectors", "pretrained_aliases"]
@@ -125,6 +126,7 @@ class Vectors:
         return torch.stack(rows) if rows else torch.zeros(0, self.dim)
 
 
+@only_ours()
 def _source(name: str, cache: Path, url: str | None, limit: int | None) -> tuple[FileStage, Step]:
     """The file to read, looked for where torchtext looks, and the step that reads it."""
     step, cached, download = FromText(name, limit), cache / name, url and name_in(url)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from torch.utils.data import IterDataPipe
 
+from corpuspipes.datapipes._forms import Form
 from corpuspipes.datapipes._parquet import read_parquet
 from corpuspipes.datapipes._parsers import (
     ConllParser,
@@ -17,12 +18,9 @@ from corpuspipes.datapipes._parsers import (
     read_text,
 )
 from corpuspipes.datapipes._paths import PassesFiles, PathLike
-from corpuspipes.datapipes._records import Records
-from corpuspipes.datapipes._steering import insides
+from corpuspipes.datapipes._pipe import Records
 from corpuspipes.datapipes._token_files import read_tokens
-
-if TYPE_CHECKING:
-    from corpuspipes.datapipes._files import Cacher, Unpacker
+from corpuspipes.datapipes._torch_private import Unwrapped
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,21 +29,23 @@ READERS: dict[str, "_Reader[Any, Any]"] = {}
 """By the format's name, such as "csv" for `read_csv`."""
 
 
-class _Reader(Generic[P, T]):
+class _Reader(Form, Generic[P, T]):
     def __init__(self, parser: Callable[Concatenate[Any, P], Records[T]], *suffixes: str) -> None:
-        self.parser, self.suffixes = parser, suffixes
+        super().__init__(parser)
+        self.suffixes = suffixes
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+        super().__set_name__(owner, name)
         READERS[name.removeprefix("read_")] = self
 
-    def __get__(self, files: object, owner: object = None) -> Callable[P, Records[T]]:
-        return insides.bound_form(self.name, self.parser, files)
+    if TYPE_CHECKING:
+
+        def __get__(self, files: object, owner: object = None) -> Callable[P, Records[T]]: ...
 
     def options(self) -> dict[str, object]:
         """The annotation of each keyword argument."""
         found: dict[str, object] = {}
-        for name, parameter in inspect.signature(self.parser).parameters.items():
+        for name, parameter in inspect.signature(self.ours).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 found |= get_type_hints(*get_args(parameter.annotation))
             elif parameter.kind is parameter.KEYWORD_ONLY:
@@ -53,7 +53,7 @@ class _Reader(Generic[P, T]):
         return found
 
 
-class FileStage(PassesFiles, insides.Unwrapped[str], IterDataPipe[str]):
+class FileStage(PassesFiles, Unwrapped[str], IterDataPipe[str]):
     """Yields the paths of whole files."""
 
     read_lines = _Reader(LineParser)
@@ -69,7 +69,7 @@ class FileStage(PassesFiles, insides.Unwrapped[str], IterDataPipe[str]):
     def _iterate(self) -> Iterator[str]:
         return (str(file.fetch().path) for file in self._files())
 
-    if TYPE_CHECKING:  # torch looks functional forms up at run time. These tell type checkers of ours.
+    if TYPE_CHECKING:  # These are methods of every datapipe, which type checkers cannot know.
 
-        def cache(self, folder: PathLike) -> Cacher: ...
-        def unpack(self, member: str | None = None, **options: Any) -> Unpacker: ...
+        def cache(self, folder: PathLike) -> "FileStage": ...
+        def unpack(self, member: str | None = None, **options: Any) -> "FileStage": ...

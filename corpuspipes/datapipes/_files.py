@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import functional_datapipe
-
 from corpuspipes._arguments import at_least
 from corpuspipes._hashing import digest
 from corpuspipes._storage.download import Download
@@ -15,11 +13,12 @@ from corpuspipes._storage.extraction import unpacked
 from corpuspipes._storage.files import Derived, File, Step, absolute, default_root
 from corpuspipes._storage.sources import Source, name_in
 from corpuspipes.datapipes._file_stage import FileStage
-from corpuspipes.datapipes._fixed_order import same_everywhere
+from corpuspipes.datapipes._foreign import same_everywhere
+from corpuspipes.datapipes._forms import on_any_datapipe
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
 
 
-@functional_datapipe("download")
+@on_any_datapipe("download")
 class Downloader(FileStage):
     """The paths of files, each downloaded when it is first needed (functional name: `download`).
 
@@ -57,7 +56,7 @@ class Downloader(FileStage):
             yield Download(source.name, folder, source, self.verify, self.timeout, self.retries, isinstance(item, str))
 
 
-@functional_datapipe("cache")
+@on_any_datapipe("cache")
 class Cacher(FileStage):
     """Keeps the files of the stage before it in `folder`, each whole or absent (functional name: `cache`).
 
@@ -89,7 +88,7 @@ class Cacher(FileStage):
             yield kept
 
 
-@functional_datapipe("unpack")
+@on_any_datapipe("unpack")
 class Unpacker(FileStage):
     """The paths of decompressed files, or of members of archives (functional name: `unpack`).
 

@@ -1,12 +1,11 @@
 """Opens a folder that `save` has written."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from corpuspipes._storage.files import absolute
-from corpuspipes.datapipes._chains import call
-from corpuspipes.datapipes._records import Records
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.sources import Load
+from corpuspipes.datapipes._pipe import Records
 
 
 def load(folder: str | os.PathLike[str]) -> Records[Any]:
@@ -23,12 +22,4 @@ def load(folder: str | os.PathLike[str]) -> Records[Any]:
         >>> list(cp.load(here / "saved"))
         ['red kite', 'barn owl']
     """
-    from corpuspipes._leaves.saved.leaf import Saved
-
-    return Records(Saved(local_folder(folder)), step=call("load", os.fspath(folder)))
-
-
-def local_folder(folder: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(folder):
-        raise ValueError("A saved folder must be on a disk or a mounted file system, and not at a URL. Copy it here.")
-    return absolute(folder)
+    return Records(Node(Load(folder)))

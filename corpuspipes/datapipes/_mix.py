@@ -6,11 +6,11 @@ from fractions import Fraction
 from typing import Any, TypedDict, TypeVar
 
 from corpuspipes._arguments import at_least
-from corpuspipes._index.mixing import Mix, Phases
-from corpuspipes._index.plans import Cycled, Epoch, Plan, View
-from corpuspipes.datapipes._chains import Chain, call
-from corpuspipes.datapipes._converter import IterToMapConverter
-from corpuspipes.datapipes._records import Records
+from corpuspipes._index import mixing
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.joining import Cycle, Mix
+from corpuspipes._ops.shard import Epoch
+from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 
 T = TypeVar("T")
 Source = Records[T] | IterToMapConverter[T]
@@ -25,9 +25,9 @@ class Usage(TypedDict):
 class Mixture(Records[T]):
     """What `mix` gives: a seekable pipe that can also say what it takes from each source."""
 
-    def __init__(self, plan: Plan[T], sources: Mapping[Any, Records[T]], text: str) -> None:
-        super().__init__(plan, *sources.values())
-        self._chain, self._mixed, self._names = Chain(text, self._chain.cuts), plan, list(sources)
+    def __init__(self, tree: Node, sources: Mapping[Any, Records[T]]) -> None:
+        super().__init__(tree, *sources.values())
+        self._mixed, self._names = tree, list(sources)
 
     def usage(self) -> dict[Any, Usage]:
         """For each source, by its name or number: the `records` that one epoch takes, and how many `passes` that is.
@@ -39,7 +39,7 @@ class Mixture(Records[T]):
             {'letters': {'records': 4, 'passes': 0.5}, 'digits': {'records': 4, 'passes': 2.0}}
         """
         index = self._mixed.open(Epoch(None))
-        assert isinstance(index, Mix | Phases)
+        assert isinstance(index, mixing.Mix | mixing.Phases)
         return {
             name: Usage(records=taken, passes=taken / (available or 1))
             for name, (taken, available) in zip(self._names, index.usage(), strict=True)
@@ -73,25 +73,22 @@ def mix(
         ['a', 'b', 'c', 1, 2, 1, 2]
     """
     named = pipes.items() if isinstance(pipes, Mapping) else enumerate(pipes)
-    sources = {name: pipe._as_records() if isinstance(pipe, IterToMapConverter) else pipe for name, pipe in named}
+    sources = {name: pipe.to_iter_datapipe() if isinstance(pipe, IterToMapConverter) else pipe for name, pipe in named}
     if not sources or not all(isinstance(pipe, Records) for pipe in sources.values()):
         raise TypeError(
             "mix needs a list or dict of one or more seekable pipes. "
             "Call save() or to_map_dataset() on one that cannot seek."
         )
-    names, plans = list(sources), [pipe._plan for pipe in sources.values()]
-    text = call(
-        "mix", pipes if isinstance(pipes, Mapping) else [*sources.values()], weights=weights, total=total, phases=phases
-    )
+    names, trees = list(sources), [pipe._tree for pipe in sources.values()]
     if total is None and phases is None:
-        return Mixture(View(Mix, *plans, weights=_shares(weights, names, every=True)), sources, text)
+        return Mixture(Node(Mix(names, _shares(weights, names, every=True)), *trees), sources)
     if phases is None:
         checked = [(at_least(0, "total", total), _shares(weights, names, every=True))]  # type: ignore[arg-type]
     else:
         checked = _phases(phases, names)
         if weights is not None or total not in (None, sum(length for length, _ in checked)):
             raise ValueError("phases= gives the weights and the total. Leave weights and total= out.")
-    return Mixture(View(Phases, *(Cycled(plan, 1) for plan in plans), phases=checked, names=names), sources, text)
+    return Mixture(Node(Mix(names, phases=checked), *(Node(Cycle(1), tree) for tree in trees)), sources)
 
 
 def _phases(phases: Sequence[tuple[int, Weights]], names: list[Any]) -> list[tuple[int, list[Fraction] | None]]:

@@ -4,15 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.utils.data import IterDataPipe
-
 from corpuspipes._arguments import chosen_columns
-from corpuspipes._leaves.corpus import Parsed
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.sources import Read
 from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
-from corpuspipes.datapipes._chains import call
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
-from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._pipe import Records
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,4 @@ def read_parquet(files: Iterable[PathLike], *, columns: str | Sequence[str] | No
     from corpuspipes._leaves.parquet.leaf import ParquetReader
 
     reader = ParquetReader(tuple(dict.fromkeys(chosen)) if isinstance(chosen, tuple) else chosen)
-    plan = Parsed(_ParquetFiles(files), reader)
-    stages = [files] if isinstance(files, IterDataPipe) else []
-    return Records(plan, *stages, step=call("read_parquet", columns=columns))
+    return Records(Node(Read("read_parquet", {"columns": reader.columns}, _ParquetFiles(files), reader, files)))

@@ -1,7 +1,7 @@
 """What all readers of text share: their options, and how files become plain UTF-8."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict, TypeVar
 
@@ -9,18 +9,19 @@ from torch.utils.data import IterDataPipe
 
 from corpuspipes._arguments import at_least
 from corpuspipes._formats.base import Format
-from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.text.checkpoints import MAX_SPACING, SPACING
 from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
 from corpuspipes._leaves.text.reader import TextReader
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.sources import Read
 from corpuspipes._storage.decompress import SUFFIXES
 from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
 from corpuspipes._storage.filtered import filtered
 from corpuspipes._storage.transcode import SPOIL, Transcode
-from corpuspipes.datapipes._fixed_order import same_everywhere
+from corpuspipes.datapipes._foreign import same_everywhere
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
-from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._pipe import Records
 
 T = TypeVar("T")
 Compression = Literal["gzip", "zstd", "xz", "bz2", "none"]
@@ -61,48 +62,56 @@ class _PlainText:
 
 class Parser(Records[T]):
     def __init__(
-        self,
-        source: Iterable[PathLike],
-        format: Format[T],
-        step: str | None = None,
-        *,
-        skip_lines: int = 0,
-        encoding: str = "utf-8",
-        errors: str = "strict",
-        newline: Literal["\n", "\r"] | None = None,
-        compression: Compression | None = None,
-        on_error: Literal["raise", "skip"] = "raise",
-        max_bad: float | None = None,
-        spacing: int = SPACING,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        max_expansion: int = MAX_EXPANSION,
+        self, source: Iterable[PathLike], format: Format[T], name: str, own: Mapping[str, Any], options: Options
     ) -> None:
-        if newline not in (None, "\n", "\r"):
-            raise ValueError(f'newline must be None, "\\n" or "\\r", not {newline!r}. CRLF needs no setting.')
-        _one_of("compression", compression, [None, *SUFFIXES, "none"])
-        _one_of("on_error", on_error, ["raise", "skip"])
-        if max_bad is not None and on_error != "skip":
-            raise ValueError('max_bad= limits the records that are left out, so it needs on_error="skip"')
-        if max_bad is not None and not 0 < max_bad < 1:
-            max_bad = at_least(0, "max_bad, unless it is a share below 1,", max_bad)  # type: ignore[arg-type]
-        codecs.lookup_error(errors)
-        encoding, transcode = codecs.lookup(encoding).name, None
-        if encoding not in ("utf-8", "utf-8-sig") or newline == "\r" or errors not in _HANDLED_IN_PLACE:
-            spoils = errors == "strict" and on_error == "skip"
-            transcode = Transcode(encoding, newline == "\r", SPOIL if spoils else errors)
-            errors = "strict" if errors == "strict" else "surrogatepass"
-        reading = Reading(
-            at_least(0, "skip_lines", skip_lines),
-            min(at_least(1, "spacing", spacing), MAX_SPACING),
-            at_least(1, "max_record_bytes", max_record_bytes),
-            lf_only=newline == "\n",
-            skips_faults=on_error == "skip",
-            max_bad=max_bad,
-        )
-        self.source = source = same_everywhere(source)
-        files = _PlainText(source, at_least(1, "max_expansion", max_expansion), transcode, compression)
-        plan = Parsed(files, TextReader(replace(format, errors=errors), reading))
-        super().__init__(plan, *([source] if isinstance(source, IterDataPipe) else []), step=step)
+        """`name` is the reader's public one, and `own` has the format's arguments, with None for a default."""
+        source = same_everywhere(source)
+        files, reader = _opening(source, format, **options)
+        given = {key: value for key, value in options.items() if value != (_opening.__kwdefaults__ or {})[key]}
+        op = Read(name, {**own, **given}, files, reader, source if isinstance(source, IterDataPipe) else None)
+        op.parser = type(self)
+        super().__init__(Node(op))
+
+
+def _opening(
+    source: Iterable[PathLike],
+    format: Format[T],
+    *,
+    skip_lines: int = 0,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    newline: Literal["\n", "\r"] | None = None,
+    compression: Compression | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    max_bad: float | None = None,
+    spacing: int = SPACING,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    max_expansion: int = MAX_EXPANSION,
+) -> tuple[_PlainText, TextReader[T]]:
+    if newline not in (None, "\n", "\r"):
+        raise ValueError(f'newline must be None, "\\n" or "\\r", not {newline!r}. CRLF needs no setting.')
+    _one_of("compression", compression, [None, *SUFFIXES, "none"])
+    _one_of("on_error", on_error, ["raise", "skip"])
+    if max_bad is not None and on_error != "skip":
+        raise ValueError('max_bad= limits the records that are left out, so it needs on_error="skip"')
+    if max_bad is not None and not 0 < max_bad < 1:
+        max_bad = at_least(0, "max_bad, unless it is a share below 1,", max_bad)  # type: ignore[arg-type]
+    codecs.lookup_error(errors)
+    encoding, transcode = codecs.lookup(encoding).name, None
+    if encoding not in ("utf-8", "utf-8-sig") or newline == "\r" or errors not in _HANDLED_IN_PLACE:
+        spoils = errors == "strict" and on_error == "skip"
+        transcode = Transcode(encoding, newline == "\r", SPOIL if spoils else errors)
+        errors = "strict" if errors == "strict" else "surrogatepass"
+    reading = Reading(
+        at_least(0, "skip_lines", skip_lines),
+        min(at_least(1, "spacing", spacing), MAX_SPACING),
+        at_least(1, "max_record_bytes", max_record_bytes),
+        lf_only=newline == "\n",
+        skips_faults=on_error == "skip",
+        max_bad=max_bad,
+    )
+    files = _PlainText(source, at_least(1, "max_expansion", max_expansion), transcode, compression)
+    return files, TextReader(replace(format, errors=errors), reading)
 
 
 def _one_of(name: str, value: object, choices: list[Any]) -> None:

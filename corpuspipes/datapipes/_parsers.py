@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
-from torch.utils.data import functional_datapipe
-
 from corpuspipes._arguments import chosen_columns
 from corpuspipes._formats.conll import Conll
 from corpuspipes._formats.json_array import JsonArray
@@ -12,12 +10,12 @@ from corpuspipes._formats.jsonl import JsonLines
 from corpuspipes._formats.lines import Lines
 from corpuspipes._formats.paragraphs import Paragraphs
 from corpuspipes._formats.whole import Whole
-from corpuspipes.datapipes._chains import call
+from corpuspipes.datapipes._forms import on_any_datapipe
 from corpuspipes.datapipes._parser import Options, Parser
 from corpuspipes.datapipes._paths import PathLike
 
 
-@functional_datapipe("read_lines")
+@on_any_datapipe("read_lines")
 class LineParser(Parser[str]):
     """Each line as a `str` (functional name: `read_lines`). A line ends at LF or CRLF, and blank lines count.
 
@@ -43,8 +41,9 @@ class LineParser(Parser[str]):
     def __init__(
         self, source_datapipe: Iterable[PathLike], *, keep_newline: bool = False, **options: Unpack[Options]
     ) -> None:
-        step = call("read_lines", keep_newline=keep_newline or None, **options)
-        super().__init__(source_datapipe, Lines(keep_newline), step, **options)
+        super().__init__(
+            source_datapipe, Lines(keep_newline), "read_lines", {"keep_newline": keep_newline or None}, options
+        )
 
 
 def read_text(source_datapipe: Iterable[PathLike], **options: Unpack[Options]) -> Parser[str]:
@@ -62,7 +61,7 @@ def read_text(source_datapipe: Iterable[PathLike], **options: Unpack[Options]) -
         ['one\\ntwo\\n']
     """
     format = Whole(keep_cr=options.get("newline") == "\n")
-    return Parser(source_datapipe, format, call("read_text", **options), **options)
+    return Parser(source_datapipe, format, "read_text", {}, options)
 
 
 def read_paragraphs(source_datapipe: Iterable[PathLike], **options: Unpack[Options]) -> Parser[str]:
@@ -79,10 +78,10 @@ def read_paragraphs(source_datapipe: Iterable[PathLike], **options: Unpack[Optio
         >>> list(cp.files(path).read_paragraphs())
         ['one\\ntwo', 'three']
     """
-    return Parser(source_datapipe, Paragraphs(), call("read_paragraphs", **options), **options)
+    return Parser(source_datapipe, Paragraphs(), "read_paragraphs", {}, options)
 
 
-@functional_datapipe("read_csv")
+@on_any_datapipe("read_csv")
 class CsvParser(Parser[Any]):
     """Each row as a `list[str]`, or with a header as a `dict[str, str]` (functional name: `read_csv`).
 
@@ -148,21 +147,19 @@ class CsvParser(Parser[Any]):
             header=header,
             columns=chosen,
         )
-        step = call(
-            "read_csv",
-            delimiter=delimiter,
-            header=header or None,
-            columns=columns,
-            quoting=quoting and None,
-            strict=strict and None,
-            escapechar=escapechar,
-            skipinitialspace=skipinitialspace or None,
-            **options,
-        )
-        super().__init__(source_datapipe, format, step, **options)
+        given = {
+            "delimiter": delimiter,
+            "header": header or None,
+            "columns": chosen,
+            "quoting": quoting and None,
+            "strict": strict and None,
+            "escapechar": escapechar,
+            "skipinitialspace": skipinitialspace or None,
+        }
+        super().__init__(source_datapipe, format, "read_csv", given, options)
 
 
-@functional_datapipe("read_jsonl")
+@on_any_datapipe("read_jsonl")
 class JsonlParser(Parser[Any]):
     """The JSON value on each line that is not blank (functional name: `read_jsonl`).
 
@@ -185,8 +182,8 @@ class JsonlParser(Parser[Any]):
         columns: str | Sequence[str] | None = None,
         **options: Unpack[Options],
     ) -> None:
-        step = call("read_jsonl", columns=columns, **options)
-        super().__init__(source_datapipe, JsonLines(_keys(columns)), step, **options)
+        keys = _keys(columns)
+        super().__init__(source_datapipe, JsonLines(keys), "read_jsonl", {"columns": keys}, options)
 
 
 def read_json(
@@ -206,10 +203,11 @@ def read_json(
         >>> list(cp.files(path).read_json(columns="text"))
         ['kite', 'owl']
     """
-    return Parser(source_datapipe, JsonArray(_keys(columns)), call("read_json", columns=columns, **options), **options)
+    keys = _keys(columns)
+    return Parser(source_datapipe, JsonArray(keys), "read_json", {"columns": keys}, options)
 
 
-@functional_datapipe("read_conll")
+@on_any_datapipe("read_conll")
 class ConllParser(Parser[list[list[str]]]):
     """Each block between blank lines as a list of columns (functional name: `read_conll`).
 
@@ -236,8 +234,8 @@ class ConllParser(Parser[list[list[str]]]):
         words_only: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        step = call("read_conll", delimiter=delimiter, comments=comments, words_only=words_only or None, **options)
-        super().__init__(source_datapipe, Conll(delimiter, comments, bool(words_only)), step, **options)
+        given = {"delimiter": delimiter, "comments": comments, "words_only": words_only or None}
+        super().__init__(source_datapipe, Conll(delimiter, comments, bool(words_only)), "read_conll", given, options)
 
 
 def _keys(columns: str | Sequence[str] | None) -> Any:

@@ -1,60 +1,98 @@
-"""`Pipe`, with torch's forms and our own. Here each gives a stream, and `Records` overrides those that can seek."""
+"""`Pipe`, with every public method once. Each one only makes a new node, and the node knows whether it seeks."""
+
+# A method gives whichever class its node needs, so only its annotation can tell the type.
+# mypy: disable-error-code="no-any-return"
 
 import operator
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
+import numpy as np
 from torch.utils.data import DataChunk, IterableDataset, IterDataPipe
-from torch.utils.data.datapipes.iter import Mapper
 
 from corpuspipes._arguments import asserted, at_least, checked_function
 from corpuspipes._errors import CorpusError
+from corpuspipes._index.base import origins_of
+from corpuspipes._index.documents import count_listed_tokens, count_tokens
 from corpuspipes._index.packing import Overflow, Row
-from corpuspipes.datapipes import _stages as stages
-from corpuspipes.datapipes._batches import LengthBucketer
-from corpuspipes.datapipes._chains import Chain, call
-from corpuspipes.datapipes._flows import Chained, Counted, Flow, Shuffled
-from corpuspipes.datapipes._packing import Pack
-from corpuspipes.datapipes._preparing import Preparing
-from corpuspipes.datapipes._splitting import Draws, Split
-from corpuspipes.datapipes._steering.foreign import flow_of
-from corpuspipes.datapipes._steering.insides import form
-from corpuspipes.datapipes._steering.patches import patch_plus
-from corpuspipes.datapipes._torchdata_forms import SplitPart, TorchdataForms
-
-if TYPE_CHECKING:
-    from corpuspipes.datapipes._converter import IterToMapConverter
+from corpuspipes._ops import batching, cutting, joining, mapping, ordering
+from corpuspipes._ops.base import BUFFER, DropOrPad, Node, Op
+from corpuspipes._ops.by_files import streamed
+from corpuspipes._ops.fixed_order import FixedOrder
+from corpuspipes._ops.packing import Pack
+from corpuspipes._ops.shard import Epoch, ShardSpec
+from corpuspipes._ops.sources import Load, Spool, local_folder
+from corpuspipes._ops.tokenizing import Tokenize
+from corpuspipes._ops.wording import call
+from corpuspipes.datapipes import _graphs as graphs
+from corpuspipes.datapipes._base import BasePipe
+from corpuspipes.datapipes._cuts import Cuts
+from corpuspipes.datapipes._foreign import Foreign, Port, same_everywhere, tree_of
+from corpuspipes.datapipes._forms import form, is_programs, maker_of, on_any_datapipe
+from corpuspipes.datapipes._maps import BaseMap
+from corpuspipes.datapipes._torch_private import registered_form
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
+# DataLoader2 and torchdata's disk cache look for these stages in the graph, so they must stay torchdata's.
+_PART_OF_A_LOADER = {"fullsync", "on_disk_cache", "pin_memory", "prefetch", "sharding_round_robin_dispatch"}
 
-class Pipe(TorchdataForms[T_co], Preparing[T_co]):
+
+class Pipe(BasePipe[T_co]):
     """A pipe of ours. Under any loader it gives the records that it gives when it is read plainly."""
 
-    def _stream(self, flow: Flow, chain: Chain, *others: Any) -> "Stream[Any]":
-        return Stream(flow, chain, self, *others)
+    def _then(self, op: Op) -> Any:
+        return pipe_of(Node(op, self._tree), self)
 
-    def _part(self, draws: Draws, number: int, chain: Chain) -> "Pipe[T_co]":
-        part: _StreamPart[T_co] = _StreamPart(Counted(Split(draws, number), self._flow), chain, self)
-        part._draws = draws
-        return part
+    def _cut(self, op: Op, *kinds: str) -> Any:
+        pipe = self._then(op)
+        pipe._cuts = self._cuts.cut(*kinds)
+        return pipe
 
-    def skip(self, offset: int) -> "Pipe[T_co]":
-        """The records after the first `offset`, which are read and dropped.
+    def __getattr__(self, name: str) -> Any:
+        """The other forms of torch and torchdata 0.9 run as they are, inside a stream of ours."""
+        function = super().__getattr__(name)
+        if maker_of(name) not in ("torch", "torchdata") or name in _PART_OF_A_LOADER or "dataframes" in name:
+            return function
+        return wraps(function)(partial(self._through, name))
+
+    def _through(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        def port(value: Any) -> Any:
+            return Port(tree_of(value)) if isinstance(value, IterDataPipe) and graphs.is_steered(value) else value
+
+        def ours(value: Any) -> Any:
+            if not isinstance(value, IterDataPipe) or "DataFrame" in type(value).__name__:
+                return value
+            tree = tree_of(value, private=True)
+            if isinstance(op := tree.op, Foreign) and not isinstance(value, graphs.Ours):
+                # The arguments stay out of `repr`, since some forms take credentials.
+                op.name, op.written = name, f"{name}({'...' * bool(args or kwargs)})"
+            return pipe_of(tree, self, *args, *kwargs.values())
+
+        ports = {key: port(value) for key, value in kwargs.items()}
+        result = registered_form(name)(Port(self._tree), *map(port, args), **ports)
+        return type(result)(map(ours, result)) if isinstance(result, list | tuple) else ours(result)
+
+    @form
+    def skip(self, offset: int) -> Self:
+        """The records after the first `offset`. A seekable pipe does not read those, and a stream drops them.
 
         Args:
             offset: How many to drop, in all and not in each worker. Past the end is no error.
 
         Example:
             >>> import corpuspipes as cp
-            >>> list(cp.files("abcd.txt").read_lines().stream().skip(3))
+            >>> list(cp.files("abcd.txt").read_lines().skip(3))
             ['d']
         """
-        return IterDataPipe.functions["skip"](self, offset)  # type: ignore[no-any-return]
+        return self._cut(cutting.Skip(at_least(0, "offset", offset)), "skip")
 
-    def take(self, count: int) -> "Pipe[T_co]":
+    @form
+    def take(self, count: int) -> Self:
         """The first `count` records.
 
         Args:
@@ -62,13 +100,74 @@ class Pipe(TorchdataForms[T_co], Preparing[T_co]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> list(cp.files("abcd.txt").read_lines().stream().take(2))
+            >>> list(cp.files("abcd.txt").read_lines().take(2))
             ['a', 'b']
         """
-        window = stages.Window(0, at_least(0, "count", count))
-        return Stream(Counted(window, self._flow), self._then(call("take", count)).cut("take"), self)
+        return self._cut(cutting.Take(at_least(0, "count", count)), "take")
 
-    def map(self, fn: Callable[..., Any], input_col: Any = None, output_col: Any = None) -> "Pipe[Any]":
+    @form
+    def header(self, limit: int | None = 10) -> Self:
+        """The first `limit` records. It is torchdata's name for `take`. With no length, `len` warns and gives `limit`.
+
+        Args:
+            limit: How many to keep. None keeps all.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().header(2))
+            ['a', 'b']
+        """
+        return self._cut(cutting.Header(None if limit is None else max(operator.index(limit), 0)), "take")
+
+    @form
+    def random_split(
+        self, weights: Mapping[Any, float], seed: Any, total_length: int | None = None, target: Any = None
+    ) -> Any:
+        """A list of pipes that share the records out, each keeping their order.
+
+        Args:
+            weights: Each part's name and its share, such as `{"train": 0.9, "valid": 0.1}`.
+            seed: Decides where each record goes.
+            total_length: The number of records. A pipe with no length needs it.
+            target: Return only the part of this name.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> train, valid = cp.files("abcd.txt").read_lines().random_split({"train": 3, "valid": 1}, seed=0)
+            >>> len(train), len(valid), sorted(train + valid)
+            (3, 1, ['a', 'b', 'c', 'd'])
+        """
+        if target is not None and target not in weights:
+            raise KeyError(f"target={target!r} is none of the parts, which are {list(weights)}")
+        if total_length is None and not self._tree.seeks:
+            try:
+                total_length = self._tree.count()
+            except TypeError as error:
+                raise TypeError("random_split needs total_length=, because this pipe has no length") from error
+        draws, parts = cutting.Draws(weights, seed, total_length), {}
+        for number, name in enumerate(weights):
+            parts[name] = self._cut(cutting.Split(draws, number), "random_split", "its other parts")
+        return list(parts.values()) if target is None else parts[target]
+
+    @form
+    def override_seed(self, seed: Any) -> Self:
+        """Give this part and the others of its `random_split` another seed, and return this part.
+
+        Args:
+            seed: The new seed.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> train, valid = cp.files("abcd.txt").read_lines().random_split({"train": 3, "valid": 1}, seed=0)
+            >>> sorted(train.override_seed(1) + valid)
+            ['a', 'b', 'c', 'd']
+        """
+        if not isinstance(op := self._tree.op, cutting.Split):
+            raise TypeError("override_seed() is for the pipes that random_split() returns")
+        op.draws.seed = seed
+        return self
+
+    def map(self, fn: Callable[..., T], input_col: Any = None, output_col: Any = None) -> "Pipe[Any]":
         """`fn` of each record, computed as it is read.
 
         Args:
@@ -78,64 +177,168 @@ class Pipe(TorchdataForms[T_co], Preparing[T_co]):
 
         Example:
             >>> import corpuspipes as cp
-            >>> list(cp.files("abcd.txt").read_lines().stream().map(str.upper))
+            >>> list(cp.files("abcd.txt").read_lines().map(str.upper))
             ['A', 'B', 'C', 'D']
         """
-        if input_col is not None or output_col is not None:
-            return self._through("map", Mapper, fn, input_col, output_col)  # type: ignore[no-any-return]
-        return self._piped(stages.Map(checked_function("map", fn)), call("map", fn))
+        return self._then(mapping.Map(checked_function("map", fn), input_col, output_col))
 
-    def shuffle(self, *, seed: int | None = None, buffer_size: int = 0, unbatch_level: int = 0) -> "Pipe[T_co]":
-        """The records in another order, drawn from a buffer: a new one each epoch or, with a `seed`, a fixed one.
+    @form
+    def filter(self, filter_fn: Callable[..., Any], input_col: Any = None) -> "Pipe[T_co]":
+        """A stream of the records for which `filter_fn` returns True.
 
         Args:
-            seed: Fixes the order.
-            buffer_size: How many records are held to draw from. By default 10,000.
-            unbatch_level: How many levels of batches to take apart first, as for torch's `shuffle`.
+            filter_fn: Takes a record, and says whether to keep it.
+            input_col: Gives the function this column of each record, or these columns as its arguments.
 
         Example:
             >>> import corpuspipes as cp
-            >>> sorted(cp.files("abcd.txt").read_lines().stream().shuffle(buffer_size=2))
-            ['a', 'b', 'c', 'd']
+            >>> list(cp.files("abcd.txt").read_lines().filter(lambda letter: letter > "b"))
+            ['c', 'd']
         """
+        return self._then(mapping.Filter(checked_function("filter", filter_fn), input_col))
+
+    @form
+    def flatmap(self, fn: Callable[..., Iterable[Any]] | None = None, input_col: Any = None) -> "Pipe[Any]":
+        """A stream of the items of `fn(record)`, for each record.
+
+        Args:
+            fn: Takes a record, and returns any number of results. By default they are the record's own items.
+            input_col: Gives the function this column of each record, or these columns as its arguments.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().take(2).flatmap(lambda letter: [letter, letter.upper()]))
+            ['a', 'A', 'b', 'B']
+        """
+        return self._then(mapping.FlatMap(fn if fn is None else checked_function("flatmap", fn), input_col))
+
+    @form
+    def map_batches(
+        self,
+        fn: Callable[[list[Any]], Iterable[Any]],
+        batch_size: int,
+        input_col: Any = None,
+        *,
+        one_to_one: bool = False,
+    ) -> Any:
+        """The items of `fn(records)`, for `batch_size` records at a time. Seekable with `one_to_one=True`.
+
+        Args:
+            fn: Takes a list of records, and returns any number of results.
+            batch_size: The most records in one call.
+            input_col: Gives `fn` this column of each record, or a list of these columns.
+            one_to_one: Promises one result for each record, whatever its neighbours.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().map_batches(lambda some: ["".join(some)], 3))
+            ['abc', 'd']
+        """
+        asserted(batch_size > 0, f"batch_size must be at least 1, not {batch_size}")
+        kind = mapping.MapOneToOne if one_to_one else mapping.MapBatches
+        return self._then(kind(checked_function("map_batches", fn), batch_size, input_col))
+
+    @form
+    def enumerate(self, starting_index: int = 0) -> "Pipe[tuple[int, T_co]]":
+        """Each record as (number, record). A record keeps its number when a loader shuffles or shards.
+
+        Args:
+            starting_index: The first record's number.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().enumerate(1))
+            [(1, 'a'), (2, 'b'), (3, 'c'), (4, 'd')]
+        """
+        return self._then(mapping.Enumerate(operator.index(starting_index)))
+
+    def shuffle(
+        self,
+        *,
+        seed: int | None = None,
+        by: Literal["records", "blocks"] = "records",
+        window: int | None = None,
+        buffer_size: int = 0,
+        unbatch_level: int = 0,
+    ) -> Self:
+        """The records in another order: a new one each epoch or, with a `seed`, a fixed one.
+
+        A seekable pipe is permuted as a whole. A stream draws from a buffer.
+
+        Args:
+            seed: Fixes the order, for every epoch and machine.
+            by: "records" permutes globally. "blocks" reads runs of about 1 MB from all over the corpus and permutes
+                their records, which is far cheaper for compressed, remote and Parquet files.
+            window: With "blocks", how many runs are mixed and held in memory at once. By default 32.
+            buffer_size: How many records a stream holds to draw from. By default 10,000.
+            unbatch_level: How many levels of batches to take apart first, as in torch. The result is a stream.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> lines = cp.files("corpus/*.txt").read_lines()
+            >>> sorted(lines.shuffle(by="blocks")) == sorted(lines)
+            True
+        """
+        if by not in ("records", "blocks") or (window is not None and by != "blocks"):
+            raise ValueError(f'by must be "records" or "blocks", and window= needs "blocks". They are {by!r}, {window}')
         source = self.unbatch(unbatch_level) if unbatch_level else self
-        permute = partial(stages.buffer_shuffled, size=at_least(0, "buffer_size", buffer_size) or stages.BUFFER)
-        chain = self._then(call("shuffle", seed=seed))
-        flow = Shuffled(permute, source._flow, None if seed is None else operator.index(seed))
-        return Stream(flow, chain.reshuffled() if seed is None else chain, self)
+        if by == "blocks" and not source._tree.seeks:
+            raise TypeError('shuffle(by="blocks") needs a seekable pipe. Shuffle before the stage that gives a stream.')
+        seed = None if seed is None else operator.index(seed)
+        window = ordering.WINDOW if window is None else at_least(1, "window", window)
+        buffer_size = at_least(0, "buffer_size", max(buffer_size, 0) if self._tree.seeks else buffer_size) or BUFFER
+        pipe = source._then(ordering.Shuffle(seed, by, window, buffer_size))
+        pipe._cuts = pipe._cuts.reshuffled() if seed is None else pipe._cuts
+        return pipe
+
+    @form
+    def cycle(self, count: int | None = None) -> "Pipe[T_co]":
+        """The records `count` times, or as a stream for ever. An unseeded `shuffle()` has a new order each time.
+
+        Args:
+            count: The number of passes. None never ends.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().take(2).cycle(2))
+            ['a', 'b', 'a', 'b']
+        """
+        return self._then(joining.Cycle(None if count is None else at_least(0, "count", count)))
 
     def concat(self, *datapipes: IterDataPipe[Any]) -> "Pipe[Any]":
-        """These records and then the others', as `+` gives.
+        """These records and then the others', as `+` gives. Seekable if all of them are.
 
         Args:
             *datapipes: The pipes that follow, in order.
 
         Example:
             >>> import corpuspipes as cp
-            >>> letters = cp.files("abcd.txt").read_lines().stream()
+            >>> letters = cp.files("abcd.txt").read_lines()
             >>> list(letters.skip(3).concat(letters.take(1)))
             ['d', 'a']
         """
-        flow = Chained(self._flow, *map(_flow_of_argument, datapipes))
-        return Stream(flow, self._then(call("concat", *datapipes), *datapipes), self, *datapipes)
+        return pipe_of(joining.concatenated(self._tree, *map(tree_of, datapipes)), self, *datapipes)
 
     def __add__(self, other: Any) -> Any:
-        return self.concat(other) if isinstance(other, IterDataPipe) else IterableDataset.__add__(self, other)
+        is_pipe = self._tree.seeks or isinstance(other, IterDataPipe)
+        return self.concat(other) if is_pipe else IterableDataset.__add__(self, other)
 
     def zip(self, *datapipes: IterDataPipe[Any]) -> "Pipe[tuple[Any, ...]]":
-        """Tuples of the records at each position, as far as the shortest pipe goes.
+        """Tuples of the records at each position. Seekable if all the pipes are; their lengths must then be equal.
+
+        After a stream, `header`, `enumerate`, `cycle` or `random_split` it ends with the shortest, as torchdata's does.
 
         Args:
             *datapipes: The pipes that give the tuples' other items.
 
         Example:
             >>> import corpuspipes as cp
-            >>> letters = cp.files("abcd.txt").read_lines().stream()
+            >>> letters = cp.files("abcd.txt").read_lines()
             >>> list(letters.take(2).zip(letters.skip(2)))
             [('a', 'c'), ('b', 'd')]
         """
-        flow = Counted(stages.Pair(), self._flow, *map(_flow_of_argument, datapipes))
-        return Stream(flow, self._then(call("zip", *datapipes), *datapipes), self, *datapipes)
+        trees = [self._tree, *map(tree_of, datapipes)]
+        return pipe_of(Node(joining.Zip.of(trees), *trees), self, *datapipes)
 
     def sharding_filter(self, sharding_group_filter: object = None) -> Self:
         """This very pipe, which shards itself already. Scripts that were written for torchtext call it.
@@ -152,22 +355,7 @@ class Pipe(TorchdataForms[T_co], Preparing[T_co]):
         return self
 
     @form
-    def filter(self, filter_fn: Callable[..., Any], input_col: Any = None) -> "Stream[T_co]":
-        """A stream of the records for which `filter_fn` returns True.
-
-        Args:
-            filter_fn: Takes a record, and says whether to keep it.
-            input_col: Gives the function this column of each record, or these columns as its arguments.
-
-        Example:
-            >>> import corpuspipes as cp
-            >>> list(cp.files("abcd.txt").read_lines().filter(lambda letter: letter > "b"))
-            ['c', 'd']
-        """
-        return self._piped(stages.Filter(checked_function("filter", filter_fn), input_col), call("filter", filter_fn))
-
-    @form
-    def batch(self, batch_size: int, drop_last: bool = False, wrapper_class: Any = DataChunk) -> "Stream[list[T_co]]":
+    def batch(self, batch_size: int, drop_last: bool = False, wrapper_class: Any = DataChunk) -> "Pipe[list[T_co]]":
         """A stream of lists of records.
 
         Args:
@@ -181,85 +369,447 @@ class Pipe(TorchdataForms[T_co], Preparing[T_co]):
             [['a', 'b', 'c'], ['d']]
         """
         asserted(batch_size > 0, f"batch_size must be at least 1, not {batch_size}")
-        return self._piped(stages.Batch(batch_size, drop_last, wrapper_class), call("batch", batch_size))
+        return self._then(batching.Batch(wrapper_class, batch_size, drop_last))
 
-    def bucket_by_length(self, batch_size: int | None = None, **options: Any) -> "Pipe[list[T_co]]":
-        """Lists of records of like length, which need little padding.
+    @form
+    def bucket_by_length(
+        self,
+        batch_size: int | None = None,
+        *,
+        max_tokens: int | None = None,
+        length: Callable[[Any], int] = len,
+        pool_size: int = 4096,
+        shuffle: bool = True,
+    ) -> Any:
+        """Lists of records of like length, which need little padding. Over stored tokens the result is seekable.
 
         Args:
             batch_size: The most records in a list.
-            **options: `max_tokens`, `length`, `pool_size` and `shuffle`, as for `LengthBucketer`.
+            max_tokens: The most tokens in a list once it is padded. A longer record is a list by itself.
+            length: Gives a record's length.
+            pool_size: How many records are sorted together.
+            shuffle: Hand over a pool's lists in random order, and not the shortest first.
 
         Example:
             >>> import corpuspipes as cp
-            >>> list(cp.files("abcd.txt").read_lines().stream().bucket_by_length(2, shuffle=False))
+            >>> list(cp.files("abcd.txt").read_lines().bucket_by_length(2, shuffle=False))
             [['a', 'b'], ['c', 'd']]
         """
-        return self._through("bucket_by_length", LengthBucketer, batch_size, **options)  # type: ignore[no-any-return]
+        return self._then(batching.Bucket(batch_size, max_tokens, length, pool_size, shuffle))
+
+    @form
+    def bucketbatch(
+        self,
+        batch_size: int,
+        drop_last: bool = False,
+        batch_num: int = 100,
+        bucket_num: int = 1,
+        sort_key: Callable[[list[Any]], Iterable[Any]] | None = None,
+        use_in_batch_shuffle: bool = True,
+    ) -> "Pipe[list[T_co]]":
+        """Batches cut from sorted buckets, as torchdata 0.9 makes them. `bucket_by_length` is simpler to use.
+
+        Args:
+            batch_size: The records in a batch.
+            drop_last: Leave out a short last batch.
+            batch_num: The batches in a bucket.
+            bucket_num: The buckets in a pool, which is shuffled before it is cut into buckets.
+            sort_key: Takes a bucket and returns it sorted.
+            use_in_batch_shuffle: With False, shuffle through a buffer and not pool by pool.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> sorted(cp.files("abcd.txt").read_lines().bucketbatch(2, sort_key=sorted))
+            [['a', 'b'], ['c', 'd']]
+        """
+        asserted(min(batch_size, batch_num, bucket_num) > 0, "batch_size, batch_num and bucket_num must be at least 1")
+        batch = batching.Batch(DataChunk, batch_size, drop_last)
+        tree = batching.bucket_batches(self._tree, batch, batch_num, bucket_num, sort_key, use_in_batch_shuffle)
+        return pipe_of(tree, self)
+
+    @form
+    def max_token_bucketize(
+        self,
+        max_token_count: int,
+        len_fn: Callable[[Any], int] = len,
+        min_len: int = 0,
+        max_len: int | None = None,
+        buffer_size: int = 1000,
+        include_padding: bool = False,
+    ) -> "Pipe[list[T_co]]":
+        """Batches of at most `max_token_count` tokens, as torchdata 0.9 makes them.
+
+        Args:
+            max_token_count: The most tokens in a batch.
+            len_fn: Gives a record's number of tokens.
+            min_len: Shorter records are left out.
+            max_len: Longer records are left out. By default it is `max_token_count`.
+            buffer_size: How many records are held, of which the shortest goes next.
+            include_padding: Count each record as long as the longest in its batch.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> [len(batch) for batch in cp.files("abcd.txt").read_lines().max_token_bucketize(3)]
+            [3, 1]
+        """
+        op = batching.TokenBatches(DataChunk, max_token_count, len_fn, min_len, max_len, buffer_size, include_padding)
+        return self._then(op)
+
+    @form
+    def rows2columnar(self, column_names: Sequence[str] | None = None) -> "Pipe[dict[str, list[Any]]]":
+        """Each batch of rows as a dict of columns.
+
+        Args:
+            column_names: The names of a row's values. Rows that are dicts need none, and then it chooses among their
+                keys.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> batches = cp.files("abcd.txt").read_lines().enumerate().batch(4)
+            >>> [dict(columns) for columns in batches.rows2columnar(["n", "x"])]
+            [{'n': [0, 1, 2, 3], 'x': ['a', 'b', 'c', 'd']}]
+        """
+        return self._then(batching.RowsToColumns(tuple(column_names or ())))
+
+    @form
+    def in_memory_cache(self, size: int | None = None) -> "Pipe[T_co]":
+        """A stream of the same records, which keeps them in memory after the first whole pass.
+
+        Args:
+            size: A bound in MB on the list that holds them, which does not count the records themselves.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines().map(print).in_memory_cache()
+            >>> _ = list(iter(letters)), list(iter(letters))  # The second pass calls nothing.
+            a
+            b
+            c
+            d
+        """
+        pipe = self._then(ordering.MemoryCache(None if size is None else int(size * 2**20) // 8))
+        pipe._cuts = Cuts()
+        return pipe
+
+    @form
+    def set_length(self, length: int) -> "Pipe[T_co]":
+        """A stream of the same records, with `length` as the answer to `len`.
+
+        Args:
+            length: The number of records. It is not checked.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> len(cp.files("abcd.txt").read_lines().filter(str.islower).set_length(4))
+            4
+        """
+        asserted(length >= 0, f"length must be at least 0, not {length}")
+        return self._then(ordering.SetLength(length))
+
+    @form
+    def tokenize(self, tokenizer: Any, eos: int | None = None, *, add_special_tokens: bool = True) -> Any:
+        """Each text as a list of token ids, never truncated or padded. A seekable pipe stays seekable.
+
+        Args:
+            tokenizer: One of `tokenizers`, `transformers`, tiktoken or SentencePiece, which is left as it is,
+                or a function from a text to its ids.
+            eos: An id to put at the end of each document.
+            add_special_tokens: With False, leave out what the tokenizer itself adds, such as BERT's [CLS].
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().tokenize(lambda text: list(text.encode()), eos=0))
+            [[97, 0], [98, 0], [99, 0], [100, 0]]
+        """
+        return self._then(Tokenize(tokenizer, eos, add_special_tokens))
 
     @form
     def pack(
         self, length: int, *, pad: int | None = None, whole: bool = False, overflow: Overflow = "split"
     ) -> "Pipe[Row]":
-        """Rows of `length` tokens, as `Records.pack` makes them. Each worker reads all documents, so `save` first.
+        """Rows of `length` tokens, as dicts of arrays: `input_ids`, and `position_ids` that restart at each document.
 
         Args:
-            length: The tokens in a row.
-            pad: Keep the last, short row, filled up with this token.
-            whole: True is an error here, since it needs a seekable pipe.
-            overflow: It applies only with `whole`.
+            length: The tokens in a row. Documents are laid end to end, and cut into consecutive rows.
+            pad: Keep the last, short row, filled up with this token. Without it that row is dropped.
+            whole: Place whole documents by best fit, pad every row (by default with 0) and add `attention_mask`.
+                It needs a seekable pipe.
+            overflow: With `whole`, what becomes of a document longer than a row: "split" loses no token,
+                "truncate" keeps its start, "drop" leaves it out, and "error" names it.
 
         Example:
             >>> import corpuspipes as cp
-            >>> documents = cp.files("abcd.txt").read_lines().stream().tokenize(lambda text: [ord(text)], eos=0)
-            >>> [row["input_ids"].tolist() for row in documents.pack(4)]
-            [[97, 0, 98, 0], [99, 0, 100, 0]]
+            >>> documents = cp.datapipes.IterToMapConverter([[1, 2, 3], [4, 5, 6, 7]]).to_iter_datapipe()
+            >>> [(row["input_ids"].tolist(), row["position_ids"].tolist()) for row in documents.pack(4, pad=0)]
+            [([1, 2, 3, 4], [0, 1, 2, 0]), ([5, 6, 7, 0], [0, 1, 2, 0])]
         """
-        stage = Pack.checked(length, pad, whole, overflow)
-        if whole:
-            raise CorpusError("pack(whole=True) needs every length beforehand, and this pipe cannot seek. save() it.")
-        return Stream(Counted(stage, self._flow), self._then(call("pack", length, pad=pad)), self)
+        return self._then(Pack.checked(self._tree, length, pad, whole, overflow))
+
+    @property
+    def num_tokens(self) -> int:
+        """How many tokens the documents hold. Stored tokens are counted at once, and any others in a pass.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> cp.files("abcd.txt").read_lines().tokenize(lambda text: list(text.encode()), eos=0).num_tokens
+            8
+        """
+        if is_programs("num_tokens"):
+            return self.__getattr__("num_tokens")
+        shard = ShardSpec.of(self._settings.seed or 0)
+        if self._tree.seeks:
+            return count_tokens(self._tree.open(shard.epoch))
+        return count_listed_tokens(self._tree.read(shard))
+
+    @form
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        version: str | int | None = None,
+        *,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        check: bool = True,
+        overwrite: bool = False,
+    ) -> "Records[T_co]":
+        """Write the records to `folder`, unless they are there already, and return them as a seekable pipe.
+
+        A killed run goes on from its finished parts, and processes that call it together share the work.
+        A folder that was saved from other files, options or functions is an error.
+
+        Args:
+            folder: Where the Arrow parts and their manifest go.
+            version: Stands for your own functions in the chain, which cannot be compared. Change it when you edit one.
+            workers: How many processes do the work. By default this one does.
+            executor: Any `concurrent.futures.Executor`, to do the work in their place.
+            check: With False, recompute no sample of what is saved. That is for functions that draw random numbers.
+            overwrite: Save anew if the folder does not match. One that matches is kept.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> kept = cp.files("abcd.txt").read_lines().filter(lambda letter: letter > "a").save("kept", version="1")
+            >>> len(kept), kept.to_map_dataset()[0]
+            (3, 'b')
+        """
+        from corpuspipes._saving.folder import save  # It needs Arrow, which is slow to import.
+
+        save(self._tree, self._settings.seed or 0, local_folder(folder), version, workers, executor, check, overwrite)
+        return Records(Node(Load(folder)))
 
     @form
     def locate(self, position: int) -> list[tuple[str, int]]:
-        """An error: only a seekable pipe knows where a record came from.
+        """The (file, record number) of everything that went into record `position`, as `Records.locate` gives.
 
         Args:
-            position: Which record.
+            position: Which record of this map, from 0.
 
         Example:
             >>> import corpuspipes as cp
-            >>> cp.files("abcd.txt").read_lines().stream().locate(0)
-            Traceback (most recent call last):
-            corpuspipes._errors.CorpusError: This pipe cannot seek, ...
+            >>> cp.files("abcd.txt").read_lines().to_map_dataset().locate(2)
+            [('...abcd.txt', 2)]
         """
-        raise CorpusError("This pipe cannot seek, so it cannot locate a record. save() it, which keeps the origins.")
+        if not self._tree.seeks:
+            raise CorpusError(
+                "This pipe cannot seek, so it cannot locate a record. save() it, which keeps the origins."
+            )
+        if self._tree.varies:
+            raise CorpusError(
+                "This pipe has a new order in each epoch, so a position names no one record. "
+                "Ask loader.locate(step), or to_map_dataset().locate(position), or give shuffle() a seed=."
+            )
+        return origins_of(self._tree.open(Epoch(None)), position)
 
-    if TYPE_CHECKING:
+    @form
+    def to_map_dataset(self) -> "IterToMapConverter[T_co]":
+        """Record `i` of this pipe, as a map-style dataset. A stream is written once to a temporary file.
 
-        def to_map_dataset(self) -> IterToMapConverter[T_co]: ...
+        Example:
+            >>> import corpuspipes as cp
+            >>> cp.files("abcd.txt").read_lines().to_map_dataset()[2]
+            'c'
+        """
+        return IterToMapConverter(self)
 
 
-class Stream(Pipe[T_co]):
-    """A pipe of ours that cannot seek."""
+class Records(Pipe[T_co]):
+    """A seekable pipe, which has a length and goes straight to any record. Datasets and readers give one.
 
-    def __bool__(self) -> bool:
-        return True  # Or Python would ask for a length that it may not have.
+    It is an IterDataPipe that shards itself under any loader. A chain of its methods equals the same operations on a
+    list. Some, such as `filter` and `batch`, give a stream, which can only be read from its start.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> letters = cp.files("abcd.txt").read_lines()
+        >>> isinstance(letters, cp.Records), len(letters), list(letters.skip(2))
+        (True, 4, ['c', 'd'])
+    """
+
+    @form
+    def select(self, positions: Iterable[int]) -> Self:
+        """The records at `positions`, in that order.
+
+        Args:
+            positions: Integers, as a list, range or array. They may repeat, and negative ones count from the end.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().select([2, 0, -1]))
+            ['c', 'a', 'd']
+        """
+        chosen: Any = positions
+        if not isinstance(positions, range):
+            chosen = np.asarray(positions if hasattr(positions, "__array__") else list(positions))
+            if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
+                raise TypeError(f"select needs a flat list of integers, not {chosen.dtype} in the shape {chosen.shape}")
+            chosen = chosen.astype(np.int64)
+        return self._cut(cutting.Select(chosen), call("select", positions))
+
+    @form
+    def shard(self, count: int, number: int) -> Self:
+        """One of `count` contiguous parts, whose lengths differ by at most one. Loaders need no such call.
+
+        Args:
+            count: The number of parts.
+            number: Which part, from 0.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().shard(2, 1))
+            ['c', 'd']
+        """
+        count, number = at_least(1, "count", count), at_least(0, "number", number)
+        if number >= count:
+            raise ValueError(f"number must be below count, and they are {number} and {count}")
+        return self._cut(cutting.ContiguousPart(count, number), call("shard", count, number))
+
+    @form
+    def even_shards(self, how: DropOrPad = "drop") -> Self:
+        """The same records, of which each worker of each rank gets equally many, so that no rank waits for another.
+
+        Args:
+            how: "drop" leaves out the last few, and "pad" repeats the first few: fewer than there are readers.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> letters = cp.files("abcd.txt").read_lines().even_shards("drop")
+            >>> letters.apply_sharding(3, 0)  # As a loader does for the first of three ranks.
+            >>> list(letters)
+            ['a']
+        """
+        if how not in ("drop", "pad"):
+            raise ValueError(f"how must be 'drop' or 'pad', not {how!r}")
+        return self._then(cutting.EvenShards(how))
+
+    @form
+    def stream(self) -> Pipe[T_co]:
+        """The same records with no index, so that reading starts at once. The result has no length and cannot seek.
+
+        Loaders shard and shuffle it by whole files. A `shuffle()` after it also mixes records through a buffer.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> next(iter(cp.files("corpus/*.txt").read_lines().stream()))
+            'one line'
+        """
+        return pipe_of(streamed(self._tree), self)
+
+    @form
+    def build_index(self, workers: int | None = None, *, executor: Executor | None = None) -> Self:
+        """Fetch the files and store their checkpoints now, and return this pipe.
+
+        Args:
+            workers: How many files to do at a time, in threads. By default the cores, at most 8.
+            executor: Any `concurrent.futures.Executor`, to do them in their place. Its workers must share the cache.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> len(cp.files("abcd.txt").read_lines().build_index(workers=2))
+            4
+        """
+        for node in self._tree.walk():
+            node.op.build_index(None if workers is None else at_least(1, "workers", workers), executor)
+        return self
+
+    if TYPE_CHECKING:  # Which results seek too, for type checkers.
+
+        @overload  # type: ignore[override]
+        def map(self, fn: Callable[[T_co], T]) -> "Records[T]": ...
+        @overload
+        def map(self, fn: Callable[..., Any], input_col: Any, output_col: Any = None) -> "Records[Any]": ...
+        def map(self, *args: Any, **kwargs: Any) -> Any: ...
+        @overload  # type: ignore[override]
+        def cycle(self, count: int) -> "Records[T_co]": ...
+        @overload
+        def cycle(self, count: None = None) -> Pipe[T_co]: ...
+        def cycle(self, count: Any = None) -> Any: ...
+        def enumerate(self, starting_index: int = 0) -> "Records[tuple[int, T_co]]": ...
+        def pack(
+            self, length: int, *, pad: int | None = ..., whole: bool = ..., overflow: Overflow = ...
+        ) -> "Records[Row]": ...
+        @overload
+        def concat(self, *datapipes: "Records[T]") -> "Records[T_co | T]": ...
+        @overload
+        def concat(self, *datapipes: IterDataPipe[Any]) -> Pipe[Any]: ...
+        def concat(self, *datapipes: Any) -> Any: ...
+        @overload
+        def __add__(self, other: "Records[T]") -> "Records[T_co | T]": ...
+        @overload
+        def __add__(self, other: Any) -> Any: ...
+        def __add__(self, other: Any) -> Any: ...
+        @overload
+        def zip(self, *datapipes: "Records[Any]") -> "Records[tuple[Any, ...]]": ...
+        @overload
+        def zip(self, *datapipes: IterDataPipe[Any]) -> Pipe[tuple[Any, ...]]: ...
+        def zip(self, *datapipes: Any) -> Any: ...
 
 
-class _StreamPart(SplitPart, Stream[T_co]):
-    pass
+@on_any_datapipe("to_map_dataset")
+class IterToMapConverter(BaseMap[T_co]):
+    """Record `i` of a pipe, as a map-style dataset (functional name: `to_map_dataset`).
+
+    A seekable pipe is read through its checkpoints. Any other iterable is written once to a temporary file,
+    at first use. Unlike torchdata's class of this name, the keys are positions.
+
+    Args:
+        source_datapipe: A pipe, or any other iterable whose records pickle.
+
+    Example:
+        >>> import corpuspipes as cp
+        >>> letters = cp.files("abcd.txt").read_lines().to_map_dataset()
+        >>> len(letters), letters[0], letters[-1], letters[1:3]
+        (4, 'a', 'd', ['b', 'c'])
+    """
+
+    def __init__(self, source_datapipe: Iterable[T_co]) -> None:
+        source: Any = source_datapipe
+        if isinstance(source, Records | IterToMapConverter):
+            super().__init__(source._tree)
+        else:
+            records, text = (
+                same_everywhere(source),
+                source if isinstance(source, IterDataPipe) else type(source).__name__,
+            )
+            super().__init__(Node(Spool(records, str(text), records.tree if isinstance(records, FixedOrder) else None)))
+
+    def to_iter_datapipe(self, indices: Sequence[int] | None = None) -> Records[T_co]:
+        """These records, or those at `indices`, as a seekable pipe that shards itself.
+
+        Args:
+            indices: The positions to read, in that order. By default all.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.datapipes.IterToMapConverter(["red", "kite"]).to_iter_datapipe([1]))
+            ['kite']
+        """
+        records: Records[T_co] = Records(self._fixed())
+        return records if indices is None else Records.select(records, indices)
+
+
+def pipe_of(tree: Node, *earlier: object) -> Any:
+    return (Records if tree.seeks else Pipe)(tree, *earlier)
 
 
 def as_pipe(pipe: IterDataPipe[T]) -> Pipe[T]:
     """Any datapipe as one of ours."""
-    return pipe if isinstance(pipe, Pipe) else Stream(flow_of(pipe), Chain(str(pipe)))
-
-
-def _flow_of_argument(pipe: object) -> Flow:
-    if not isinstance(pipe, IterDataPipe):
-        raise TypeError(f"Expected an IterDataPipe, not {type(pipe).__name__}. Wrap it in IterableWrapper.")
-    return flow_of(pipe)
-
-
-patch_plus(lambda left, right: as_pipe(left).concat(right))
+    return pipe if isinstance(pipe, Pipe) else Pipe(tree_of(pipe))

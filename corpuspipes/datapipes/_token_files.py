@@ -5,15 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from torch.utils.data import IterDataPipe
 
-from corpuspipes._leaves.corpus import Parsed
 from corpuspipes._leaves.tokens.leaf import TokenReader
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.sources import Read
 from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
-from corpuspipes.datapipes._chains import call
 from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
-from corpuspipes.datapipes._records import Records
+from corpuspipes.datapipes._pipe import Records
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,5 @@ def read_tokens(files: Iterable[PathLike], *, dtype: str | None = None, eos: int
     if dtype is not None and np.dtype(dtype).kind not in "iu":
         raise ValueError(f'dtype must be a type of integer, such as "uint16", not {dtype!r}')
     reader = TokenReader(None if dtype is None else str(np.dtype(dtype)), None if eos is None else operator.index(eos))
-    plan = Parsed(_TokenFiles(files, reader), reader)
-    plan.holds_tokens = True
-    stages = [files] if isinstance(files, IterDataPipe) else []
-    return Records(plan, *stages, step=call("read_tokens", dtype=reader.dtype, eos=eos))
+    options = {"dtype": reader.dtype, "eos": reader.eos}
+    return Records(Node(Read("read_tokens", options, _TokenFiles(files, reader), reader, files, holds_tokens=True)))

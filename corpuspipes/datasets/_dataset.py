@@ -7,9 +7,12 @@ from inspect import Parameter
 from typing import Any, cast
 
 from corpuspipes._arguments import at_least
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.mapping import Alias
+from corpuspipes._ops.wording import call
 from corpuspipes._storage.files import absolute, default_root
 from corpuspipes.datapipes import Records
-from corpuspipes.datapipes._chains import Chain, call
+from corpuspipes.datapipes._forms import only_ours
 from corpuspipes.datasets._types import Decorator, Offset, Root
 
 # What each argument of any dataset means, for the docstrings.
@@ -43,9 +46,12 @@ def dataset(
             root, offsets = arguments.pop("root"), _offsets(name, arguments.pop("offset"), known)
             folder = (default_root() if root is None else absolute(root)) / "datasets" / name
 
+            @only_ours()
             def pipe(split: str) -> Records[Any]:
-                records = chain(folder, **(arguments | {"split": split} if "split" in arguments else arguments))
-                records._chain = Chain(call(name, split=split))
+                chosen = arguments | {"split": split} if "split" in arguments else arguments
+                records = chain(folder, **chosen)
+                options = {key: value for key, value in chosen.items() if key not in ("verify", "keep")}
+                records._tree = Node(Alias(name, options, text=call(name, split=split)), records._tree)
                 return records.skip(offsets[split]) if offsets.get(split) else records
 
             wanted = arguments.get("split", known[0])

@@ -8,6 +8,8 @@ from typing import Any, BinaryIO
 import msgspec
 
 from corpuspipes._errors import CorpusError, ParseError
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.joining import Zip
 from corpuspipes._storage.archives import reporting_damage
 from corpuspipes.datapipes import Records
 from corpuspipes.datapipes._file_stage import FileStage
@@ -48,12 +50,17 @@ class _LabelledCsvParser(CsvParser):
     def __init__(self, source_datapipe: FileStage) -> None:
         from corpuspipes._formats.labelled_csv import LabelledCsv
 
-        Parser.__init__(self, source_datapipe, LabelledCsv())
+        Parser.__init__(self, source_datapipe, LabelledCsv(), "read_csv", {}, {})
 
 
 def labelled_text(file: FileStage) -> Records[tuple[int, str]]:
     """The CSV layout of Zhang, Zhao and LeCun: a class, then one or more texts, which are joined."""
     return _LabelledCsvParser(file)
+
+
+def parallel(sides: Iterable[Records[str]]) -> Records[tuple[str, str]]:
+    """torchtext ends with the shorter side, so sides of unequal length only warn."""
+    return Records(Node(Zip("warn"), *(side._tree for side in sides)))
 
 
 def tsv(file: FileStage, columns: Sequence[int], *, skip_lines: int = 1, quoting: bool = False) -> Records[list[str]]:

@@ -7,8 +7,7 @@ from defusedxml import ElementTree
 
 from corpuspipes.datapipes import Records
 from corpuspipes.datapipes._file_stage import FileStage
-from corpuspipes.datapipes._records import zipped
-from corpuspipes.datasets._families import converted
+from corpuspipes.datasets._families import converted, parallel
 
 _METADATA = (
     *("<url", "<keywords", "<talkid", "<description", "<reviewer"),
@@ -39,7 +38,7 @@ def talks(archive: FileStage, within: str, pair: tuple[str, str], evaluation: st
             return converted(archive.unpack(f"train.tags.{direction}.{language}", within=within), _spoken_lines)
         return converted(archive.unpack(f"{evaluation}.{direction}.{language}.xml", within=within), _segments)
 
-    return zipped(*map(side, pair), strict=False)
+    return parallel(map(side, pair))
 
 
 def _spoken_lines(path: Path) -> Iterator[str]:

@@ -2,9 +2,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from corpuspipes.datapipes import Records
-from corpuspipes.datapipes._records import zipped
 from corpuspipes.datasets._dataset import dataset
-from corpuspipes.datasets._families import converted
+from corpuspipes.datasets._families import converted, parallel
 from corpuspipes.datasets._sources import download
 
 __all__ = ["MD5", "NUM_LINES", "URL", "Multi30k"]
@@ -32,7 +31,7 @@ def Multi30k(
         raise AssertionError(f"language_pair must be ('de', 'en') or ('en', 'de'), not {language_pair!r}")
     archive = download(URL[split], MD5[split], verify).cache(root)
     sides = (converted(archive.unpack(f"{_STEMS[split]}.{language}"), _captions) for language in language_pair)
-    return zipped(*sides, strict=False)
+    return parallel(sides)
 
 
 def _captions(path: Path) -> list[str]:

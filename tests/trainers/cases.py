@@ -271,8 +271,7 @@ def accelerate_reads_users_stages_and_ready_batches(folder):
     pipe = numbers(folder, 23)
     assert gathered(True, Odd(pipe), 3) == list(range(1, 23, 2))
     assert gathered(True, pipe.batch(3).map(torch.utils.data.default_collate), None) == list(range(23))
-    with pytest.raises(cp.CorpusError, match="dispatch_batches"):
-        gathered(False, Odd(pipe), 3)
+    assert gathered(False, Odd(pipe), 3) == list(range(1, 23, 2))
 
 
 def accelerate_gathers_a_shuffle_by_blocks(folder):

@@ -16,7 +16,6 @@ from corpuspipes._hashing import digest
 from corpuspipes._index.base import Array, Index, Positions
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.origins import Origins
-from corpuspipes._index.plans import Epoch, Plan
 from corpuspipes._index.tokens import Integers, Tokens
 from corpuspipes._index.views import Concat
 from corpuspipes._leaves.saved import columns
@@ -196,35 +195,16 @@ class _Batches(Concat[Any]):
         return joined(block for leaf in self.parts for block in leaf.blocks(range(len(leaf))))
 
 
-class Saved(Plan[Any]):
-    """The folder as it was when this plan was made. A copy reads the manifest again, and so pickles small."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        manifest = _manifest(folder)
-        if problem := missing_part(folder, manifest):
-            raise CorpusError(f"{folder} is not whole: {problem}. Copy it again, or save with overwrite=True.")
-        self.holds_tokens = all(part.token_type for part in manifest.parts)
-        self._index: Index[Any] | None = self._opened(manifest)
-        self._content = digest(self._index.identity())
-
-    def open(self, epoch: Epoch) -> Index[Any]:
-        if self._index is None:
-            index = self._opened(_manifest(self.folder))
-            if digest(index.identity()) != self._content:
-                raise FileChanged(f"{self.folder} was saved anew after it had been loaded. Load it again.")
-            self._index = index
-        return self._index
-
-    def recipe(self) -> object:
-        return ["saved", self._content]
-
-    def _opened(self, manifest: Manifest) -> Index[Any]:
-        openers = (_Opener(self.folder, part) for part in manifest.parts)
-        return _Batches(*(_BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_index": None}
+def open_folder(folder: Path, content: str | None = None) -> tuple[Index[Any], bool]:
+    """The records, and whether they are all tokens. `content` is the digest of their identity at an earlier opening."""
+    manifest = _manifest(folder)
+    if content is None and (problem := missing_part(folder, manifest)):
+        raise CorpusError(f"{folder} is not whole: {problem}. Copy it again, or save with overwrite=True.")
+    openers = (_Opener(folder, part) for part in manifest.parts)
+    index = _Batches(*(_BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
+    if content is not None and content != digest(index.identity()):
+        raise FileChanged(f"{folder} was saved anew after it had been loaded. Load it again.")
+    return index, all(part.token_type for part in manifest.parts)
 
 
 def _manifest(folder: Path) -> Manifest:

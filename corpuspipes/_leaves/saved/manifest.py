@@ -1,19 +1,18 @@
 """What a saved folder says of itself. The manifest is written last, so a folder that has one is whole."""
 
 from pathlib import Path
-from typing import Final, Literal, TypeVar
+from typing import ClassVar, Final, Literal, TypeVar
 
 import msgspec
 
 from corpuspipes._errors import CorpusError
 
-T = TypeVar("T")
+T = TypeVar("T", "Manifest", "Recipe")
 
 MANIFEST = "manifest.json"
 RECIPE = "recipe.json"
 OWN = ".corpuspipes"  # Locks, receipts and unfinished work. A finished folder loads without it.
 FORMAT: Final = "corpuspipes saved"
-VERSION = 1
 
 
 class Batch(msgspec.Struct, frozen=True):
@@ -45,6 +44,7 @@ class _Stamped(msgspec.Struct, frozen=True):
 
 
 class Manifest(_Stamped, frozen=True):
+    VERSION: ClassVar[int] = 1
     recipe: str  # A hash of the recipe file.
     records: int
     parts: tuple[Part, ...]
@@ -63,6 +63,7 @@ class Cut(msgspec.Struct, frozen=True, array_like=True):
 class Recipe(_Stamped, frozen=True):
     """Written first: how the records are made, and how that is cut into jobs."""
 
+    VERSION: ClassVar[int] = 2
     steps: tuple[str, ...]
     cuts: tuple[Cut, ...]
 
@@ -71,8 +72,10 @@ def stored(path: Path, kind: type[T]) -> T | None:
     """The manifest or recipe at `path`, or None if there is no file."""
     try:
         data = path.read_bytes()
-        if (version := msgspec.json.decode(data, type=_Stamped).version) != VERSION:
-            raise CorpusError(f"{path} has version {version}, and this release reads {VERSION}. Upgrade corpuspipes.")
+        if not 1 <= (version := msgspec.json.decode(data, type=_Stamped).version) <= kind.VERSION:
+            raise CorpusError(
+                f"{path} has version {version}, and this release reads {kind.VERSION}. Upgrade corpuspipes."
+            )
         return msgspec.json.decode(data, type=kind)
     except FileNotFoundError:
         return None

@@ -1,0 +1,103 @@
+"""torch's DataLoader. It is given a feed in place of our pipe, and each of its iterators one pass of that feed."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe
+
+from corpuspipes._errors import CorpusError
+from corpuspipes._loaders.feed import Feed, MapFeed, PipeFeed
+from corpuspipes._loaders.patching import require_adapters, wrap
+from corpuspipes.datapipes import _graphs as graphs
+from corpuspipes.datapipes._base import random_seed
+from corpuspipes.datapipes._torch_private import kept_iterator, world
+
+
+def feed_of(loader: Any) -> Feed | None:
+    dataset = getattr(loader, "dataset", None)
+    return dataset if isinstance(dataset, Feed) else feed_inside(dataset)
+
+
+def feed_inside(dataset: object) -> PipeFeed | None:
+    """Accelerate may put an iterable of its own around a feed, whose schedule then says so."""
+    inner = getattr(dataset, "__dict__", {}).get("dataset")
+    return inner if isinstance(inner, PipeFeed) and inner.schedule.step else None
+
+
+def around(dataset: Any, inner: object) -> Any:
+    """`dataset`, with `inner` in the place of its feed."""
+    if isinstance(dataset, Feed):
+        return inner
+    outer = copy.copy(dataset)
+    outer.dataset = inner
+    return outer
+
+
+def _new_feed(dataset: object) -> Feed | None:
+    if isinstance(dataset, Feed):
+        return dataset.remade() if dataset.has_loader else dataset
+    if isinstance(dataset, IterDataPipe) and graphs.needs_us(dataset):
+        if (hidden := graphs.hidden_pipe(dataset)) is not None:
+            raise CorpusError(
+                f"A stage of {dataset} holds {hidden} where it cannot be sharded, so its records would be repeated. "
+                "Keep each pipe in an attribute of the stage, or in a list, tuple or dict that is one."
+            )
+        return PipeFeed(dataset)
+    if isinstance(dataset, MapDataPipe):
+        inside = graphs.datasets_in(dataset)
+        return MapFeed(dataset) if any(isinstance(each, graphs.Ours | graphs.OurMap) for each in inside) else None
+    return None
+
+
+def with_feed(original: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
+    """Stands for the `__init__` of a loader whose first arguments are `dataset`, `batch_size` and `shuffle`."""
+    if (feed := _new_feed(args[0] if args else kwargs.get("dataset"))) is None:
+        return original(loader, *args, **kwargs)
+    feed.has_loader = True
+    named = dict(zip(("dataset", "batch_size", "shuffle"), args, strict=False))
+    given = {**named, **kwargs, "dataset": feed}
+    if isinstance(feed, PipeFeed) and given.get("shuffle") is not None:
+        feed.shuffle, given["shuffle"] = bool(given["shuffle"]), None
+    positional = [given.pop(name) for name in named]
+    return original(loader, *positional, *args[len(named) :], **given)
+
+
+@contextmanager
+def starting(loader: DataLoader[Any]) -> Iterator[None]:
+    """For as long as the loader makes or resets its iterator, which keeps the dataset that it finds."""
+    feed, dataset = feed_of(loader), loader.dataset
+    if feed is not None:
+        require_adapters()
+    if not isinstance(feed, PipeFeed):
+        if feed is not None:
+            feed.schedule.seed_sampler(loader)
+        # Or each worker would list the files for itself.
+        for each in graphs.datasets_in(feed.source if feed is not None else dataset) if loader.num_workers else ():
+            if isinstance(each, graphs.OurMap):
+                each._pin_once()
+        yield
+        return
+    new_workers = loader.num_workers and (not loader.persistent_workers or kept_iterator(loader) is None)
+    vars(loader)["dataset"] = around(dataset, feed.start(loader))
+    try:
+        yield
+    finally:
+        vars(loader)["dataset"] = dataset
+    if new_workers:
+        random_seed(loader.generator)  # As torch does for a datapipe. A seeded program's next order depends on it.
+
+
+def install(module: Any) -> None:
+    wrap(DataLoader, "__init__")(with_feed)
+
+    @wrap(DataLoader, "__iter__")
+    def iterate(original: Any, loader: DataLoader[Any]) -> Any:
+        with starting(loader):
+            return original(loader)
+
+    @wrap(DataLoader, "__len__")
+    def length(original: Any, loader: DataLoader[Any]) -> Any:
+        feed = getattr(loader, "dataset", None)
+        return feed.batches(loader, world()[1]) if isinstance(feed, PipeFeed) else original(loader)

@@ -1,0 +1,228 @@
+"""What a DataLoader holds in place of a pipe or a map. It keeps that loader's settings off the pipe."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+
+from corpuspipes._index.iterators import steady
+from corpuspipes._loaders.ranks import SeedSharer, agree
+from corpuspipes._ops.base import Node, Sees
+from corpuspipes._ops.runs import read_runs, seeks_runs
+from corpuspipes._ops.shard import CHOSEN, ShardSpec, loader_seed, pass_seed, stage_seeds
+from corpuspipes.datapipes import _graphs as graphs
+from corpuspipes.datapipes._base import BasePipe, PipeSettings
+from corpuspipes.datapipes._foreign import Foreign, tree_of
+from corpuspipes.datapipes._torch_private import Portable, world
+
+
+class Schedule:
+    """What a trainer knows of a loader's epochs. This one stands for no trainer."""
+
+    deals = False  # Whether the trainer divides the records among the ranks itself.
+    predicts = False  # Whether it needs them in order.
+    step: int | None = None  # The records that it takes from a worker at once, if that is not a batch.
+    gap = range(0)  # The positions that it would skip, which need not be read.
+    last_step: torch.Tensor | None = None  # Where a worker is to note how many records its last step has.
+
+    def epoch_and_seed(self) -> tuple[int, int] | None:
+        """Of the pass that is starting. All ranks and all runs of a script share the seed."""
+        return None
+
+    def seed_sampler(self, loader: DataLoader[Any]) -> None:
+        """As a pass over a map starts: make its order follow from the epoch."""
+
+
+def reseed(sampler: Any, seed: int) -> None:
+    sampler.generator = sampler.corpuspipes_generator = torch.Generator().manual_seed(seed)
+
+
+def has_own_generator(sampler: Any) -> bool:
+    """One that `reseed` has not given it."""
+    return sampler.generator is not None and sampler.generator is not vars(sampler).get("corpuspipes_generator")
+
+
+class Feed:
+    def __init__(self, source: Any) -> None:
+        self._source, self.schedule = Portable(source), Schedule()
+        self.has_loader = False
+
+    @property
+    def source(self) -> Any:
+        return self._source.value
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def remade(self) -> Self:
+        """For a loader that a framework makes from another's `dataset`, and that is to shuffle as that one does."""
+        return type(self)(self.source)
+
+
+class MapFeed(Feed, Dataset[Any]):
+    """No datapipe, or torch would shard the pipes that fill the map, and would hide `__getitems__`."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._source.value[index]
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        source = self._source.value
+        return source.__getitems__(indices) if hasattr(type(source), "__getitems__") else [source[i] for i in indices]
+
+
+class Runs(NamedTuple):
+    """Workers take turns with `length` adjacent records, of the shard of `rank` among `ranks`."""
+
+    length: int
+    ranks: int = 1
+    rank: int = 0
+
+
+class PipeFeed(Feed, IterableDataset[Any]):
+    """Looping over it reads the pipe plainly. The loader's iterator gets a `Pass` in its place."""
+
+    def __init__(self, source: Any, shuffle: bool | None = None) -> None:
+        super().__init__(source)
+        self.shuffle = shuffle
+        self.stateful = False  # Then each epoch's seed follows from the last, so that a state decides later epochs too.
+        self.in_runs = True  # Where runs are of use.
+        self.seed: int | None = None  # Of the latest pass.
+        self.replays = False  # Whether the next pass is that one again.
+        self._trees: dict[bool, Node] = {}
+        self._sharer = SeedSharer()
+        self._shared_seed: torch.Tensor | None = None
+
+    def remade(self) -> Self:
+        return type(self)(self.source, self.shuffle)
+
+    def __iter__(self) -> Iterator[Any]:
+        if (worker := get_worker_info()) and worker.dataset is self:
+            raise RuntimeError("This DataLoader's class starts its workers without DataLoader.__iter__. Call that.")
+        source: Iterable[Any] = self.source
+        return iter(source)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_trees": {}, "_shared_seed": None}
+
+    def tree(self, loader: DataLoader[Any]) -> Node:
+        source = self.source
+        if isinstance(source, BasePipe):
+            return source._tree
+        # A foreign graph that one reader reads in its own order is right as it is.
+        exact = world()[0] > 1 or loader.num_workers > 1 or bool(self.shuffle) or graphs.shards_twice(source)
+        if exact not in self._trees:
+            made = tree_of(source, keeps_state=True) if exact else Foreign(source, Sees.GROUPS, keeps_state=True).node()
+            self._trees[exact] = made
+        return self._trees[exact]
+
+    def own_settings(self) -> PipeSettings:
+        """What the user has set on the pipe, or on one inside a foreign graph."""
+        found = [pipe._settings for pipe in graphs.nodes(self.source) if isinstance(pipe, BasePipe)]
+        return next((one for one in found if one.epoch is not None), found[0] if found else PipeSettings())
+
+    def runs(self, loader: DataLoader[Any]) -> Runs | None:
+        """Predictions need them. So does Accelerate, which drops records from a short batch before the last."""
+        schedule, tree = self.schedule, self.tree(loader)
+        length = schedule.step or loader.batch_size or 1
+        if schedule.deals and world()[0] > 1:
+            return Runs(length)
+        if passes_shards_to_foreign_stages(tree) or not self.in_runs:
+            return None
+        # A random order needs no runs. Where they cost nothing, they let Accelerate resume with other workers.
+        in_order = not self.shuffle and not tree.varies
+        if schedule.deals:
+            return Runs(length) if in_order or seeks_runs(tree) else None
+        wanted = in_order and loader.num_workers > 1 and (self.stateful or schedule.predicts)
+        return Runs(length, *world()) if wanted else None
+
+    def batches(self, loader: DataLoader[Any], rank: int) -> int:
+        """Each worker ends with a short batch of its own, unless they read in runs."""
+        ranks, runs, size = world()[0], self.runs(loader), loader.batch_size or 1
+        count = runs.ranks if runs else ranks * max(loader.num_workers, 1)
+        shards = [ShardSpec.of(0, None, count, number) for number in range(rank % count, count, ranks)]
+        return sum(each // size if loader.drop_last else -(-each // size) for each in self.tree(loader).counts(shards))
+
+    def start(self, loader: DataLoader[Any]) -> "Pass":
+        """Before anything is dealt out: settle the order, and give all readers one corpus."""
+        tree, schedule, own = self.tree(loader), self.schedule, self.own_settings()
+        drawn = 0 if schedule.deals else self._sharer.drawn(loader.generator)
+        self.seed, self.replays = self._next_seed(own, drawn), False
+        if world()[0] > 1 and not schedule.deals:
+            agree(drawn, [node.op.outline() for node in tree.walk()])
+        if loader.num_workers > 1:
+            tree.pin()
+        if loader.persistent_workers:  # They keep the first pass that they were given.
+            if self._shared_seed is None:
+                self._shared_seed = torch.zeros(8, dtype=torch.uint8).share_memory_()
+            self._shared_seed.numpy().view("u8")[0] = self.seed
+        return Pass(
+            Portable(tree.walk()),  # From the sources up, because pickle would follow a long chain by recursion.
+            self.seed if self._shared_seed is None else self._shared_seed,
+            own.shuffle if self.shuffle is None else self.shuffle,
+            *world(),
+            loader.num_workers,
+            self.runs(loader),
+            schedule.gap,
+            schedule.last_step,
+            as_torch=passes_shards_to_foreign_stages(tree) and not (schedule.deals and world()[0] > 1),
+        )
+
+    def _next_seed(self, own: PipeSettings, drawn: int) -> int:
+        """It follows from the epoch wherever that is known, since a resume cannot rewind torch's generator."""
+        if self.replays and self.seed is not None:
+            return self.seed
+        if (told := self.schedule.epoch_and_seed()) is not None:
+            seed = loader_seed(told[1] if own.seed is None else own.seed, max(told[0], own.epoch or 0))
+        elif own.epoch is not None:
+            seed = loader_seed(own.seed or 0, own.epoch)
+        elif self.stateful:
+            seed = loader_seed(drawn if self.seed is None else self.seed, "next")
+        else:
+            return drawn
+        return seed if self.in_runs else seed % CHOSEN  # So that a state tells how it was read.
+
+
+def passes_shards_to_foreign_stages(tree: Node) -> bool:
+    return isinstance(tree.op, Foreign) and tree.op.sees is not Sees.WHOLE
+
+
+@dataclass(frozen=True, eq=False)
+class Pass(IterableDataset[Any]):
+    """One epoch of one loader on one rank. Each worker gets a copy, and reads its own shard."""
+
+    nodes: Portable
+    seed: int | torch.Tensor
+    shuffle: bool | None
+    ranks: int
+    rank: int
+    workers: int
+    runs: Runs | None
+    gap: range
+    last_step: torch.Tensor | None
+    as_torch: bool  # Whether a foreign graph's stages get the seeds that torch would give them.
+
+    def __iter__(self) -> Iterator[Any]:
+        tree, info, runs = self.nodes.value[-1], get_worker_info(), self.runs
+        worker, workers = (info.id, self.workers) if info and self.workers else (0, 1)
+        seed = self.seed if isinstance(self.seed, int) else int(self.seed.numpy().view("u8")[0])
+        first = next(stage_seeds(seed))
+        count, number = runs[1:] if runs else (self.ranks * workers, worker * self.ranks + self.rank)
+        shard = ShardSpec.of(pass_seed(first), self.shuffle, count, number)
+        if self.as_torch:
+            alike = first if seed >= CHOSEN else None
+            shard = replace(shard, seeds=tree.op.seeds_as_torch(tree, stage_seeds(seed), alike))
+        if runs is None:
+            return steady(tree.read(shard))
+        records = read_runs(tree, shard, runs.length, worker, workers, self.gap)
+        return steady(records if self.last_step is None else _noting_rest(records, runs.length, self.last_step))
+
+
+def _noting_rest(records: Iterable[Any], step: int, note: torch.Tensor) -> Iterator[Any]:
+    count = 0
+    for record in records:
+        count += 1
+        yield record
+    if count % step:
+        note.fill_(count % step)

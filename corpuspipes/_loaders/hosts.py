@@ -1,0 +1,43 @@
+"""What a trainer tells a `ResumableLoader`, and what it wants of one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Progress:
+    """What Accelerate reads of the running loader: to sync gradients at its end, and to drop its padding."""
+
+    end_of_dataloader = False
+    remainder = -1
+
+
+class Host:
+    """The trainer that takes a loader's batches. This one stands for none."""
+
+    def gathers(self, state_had_runs: bool | None) -> bool:
+        """Whether it may join the ranks' batches. They must then be equal in size, and in order."""
+        return False
+
+    @contextmanager
+    def reporting(self) -> Iterator[Progress]:
+        yield Progress()
+
+    def placed(self, batch: Any) -> Any:
+        return batch
+
+    def rows_in(self, batch: Any) -> int:
+        """Of a record that is itself a batch."""
+        return 1
+
+
+class Running(NamedTuple):
+    """A `transformers.Trainer` at work. It makes its loaders itself, so it cannot be asked for them beforehand."""
+
+    seed: int  # Its seed for data.
+    training: Any  # The trainer, if it is inside `train`.
+    evaluating: Host | None
+
+
+running: ContextVar[Running | None] = ContextVar("running", default=None)

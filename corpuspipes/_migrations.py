@@ -1,0 +1,267 @@
+"""All that exists only to open older stored formats. Nothing else knows of them.
+
+Version 1 of recipes spelled out private classes, and version 1 of loader states hashed the spools of maps. Both come
+from a time when fewer stages could seek. So this file turns a tree into what it was then, and spells that out as then.
+Its words are frozen: tests/stored/stages-1 has a sample for every stage.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from corpuspipes._ops import batching, cutting, joining, mapping, ordering
+from corpuspipes._ops.base import Node, Op, Sees
+from corpuspipes._ops.by_files import ByFiles
+from corpuspipes._ops.fixed_order import FixedOrder
+from corpuspipes._ops.packing import Pack
+from corpuspipes._ops.shard import CHOSEN
+from corpuspipes._ops.sources import Load, Read, Spool
+from corpuspipes._ops.spelling import Spelled, Speller, name_of
+from corpuspipes._ops.tokenizing import Tokenize
+from corpuspipes._storage.files import File
+
+FilesOf = Callable[[Read], Sequence[File]]
+
+_STREAMED_ONCE = {"header", "enumerate", "cycle", "random_split"}
+_STREAMED_AFTER_THOSE = {"skip", "take", "map", "map_batches", "tokenize", "shuffle", "concat", "zip"}
+_NOT_IN_RECIPES = {"even", "former", "inputs", "max_record_bytes", "spacing"}
+
+
+def older_recipe(version: int, tree: Node) -> tuple[Node, Callable[[FilesOf], list[str]]] | None:
+    """For a folder with an older recipe: the tree that its jobs were cut from, and what makes its steps."""
+    if version != 1:
+        return None
+    older = _with_columns_streamed(tree)
+    return older, lambda files_of: _Recipe1(files_of).steps(older)
+
+
+def older_orders(tree: Node, is_map: bool) -> Iterator[Node]:
+    """The other seekable trees that the same program has given ResumableLoader. A state may come from one of them."""
+    older = _with_columns_streamed(tree)
+    if older is not tree and (older.seeks or is_map):
+        yield older if older.seeks else _spooled(older)
+    if is_map and older.seeks and _with_counting_streamed(older) is not older:
+        yield _spooled(older)
+
+
+def predates_runs(seed: int | None) -> bool:
+    """Whether a StatefulDataLoader's state has torch's own seed. Its workers then took every n-th record, not runs."""
+    return seed is not None and seed < CHOSEN
+
+
+def _rewritten(tree: Node, rewrite: Callable[[Node, list[Node]], Node]) -> Node:
+    new: dict[Node, Node] = {}
+    for node in tree.walk():
+        new[node] = rewrite(node, [new[each] for each in node.inputs])
+    return new[tree]
+
+
+def _over(node: Node, inputs: list[Node], streams: bool = False, **changes: object) -> Node:
+    if inputs == list(node.inputs) and not streams:
+        return node
+    op = copy.copy(node.op)
+    vars(op).update(changes)
+    return Node(op, *inputs, streams=streams or not node.seeks)
+
+
+def _spooled(stream: Node) -> Node:
+    return Node(Spool(FixedOrder(_with_counting_streamed(stream)), repr(stream)))
+
+
+def _with_columns_streamed(tree: Node) -> Node:
+    """A `map` over columns and `rows2columnar` were foreign stages, which neither sought nor were cut into jobs."""
+
+    def rewrite(node: Node, inputs: list[Node]) -> Node:
+        op, now_streams = node.op, node.seeks and not all(each.seeks for each in inputs)
+        if isinstance(op, batching.RowsToColumns) or (isinstance(op, mapping.Map) and op.input_col is not None):
+            return _over(node, inputs, streams=True, sees=Sees.GROUPS)
+        if isinstance(op, Spool) and op.tree is not None:
+            source = _with_columns_streamed(op.tree)
+            return node if _with_counting_streamed(source) is op.tree else _spooled(source)
+        if now_streams and isinstance(op, ordering.AsMap):
+            return Node(op, _spooled(inputs[0]))
+        if now_streams and _only_seeks(op):
+            return node  # No older program had this chain.
+        if now_streams and isinstance(op, cutting.Split) and op.draws.total is None:
+            draws = copy.copy(op.draws)
+            draws.total = inputs[0].count()
+            return _over(node, inputs, draws=draws)
+        return _over(node, inputs)
+
+    return _rewritten(tree, rewrite)
+
+
+def _only_seeks(op: Op) -> bool:
+    kinds = cutting.Select | cutting.ContiguousPart | cutting.EvenShards | joining.Mix
+    return isinstance(op, kinds) or getattr(op, "by", "") == "blocks" or getattr(op, "whole", False)
+
+
+def _with_counting_streamed(tree: Node) -> Node:
+    """As it was written to a spool. `header` and its like gave streams, so a shuffle after them drew from a buffer."""
+
+    def rewrite(node: Node, inputs: list[Node]) -> Node:
+        op, after_one = node.op, inputs != list(node.inputs)
+        if not node.seeks:
+            return _over(node, inputs)
+        if op.name not in _STREAMED_ONCE and not (after_one and op.name in _STREAMED_AFTER_THOSE):
+            return node
+        is_fixed = isinstance(op, ordering.Shuffle) and (op.seed is not None or op.by == "blocks")
+        if is_fixed or (isinstance(op, cutting.Split) and not op.draws.total):  # No stream could do these.
+            return Node(mapping.Alias(op.name, {}), node, streams=True)
+        return _over(node, inputs, streams=True)
+
+    return _rewritten(tree, rewrite)
+
+
+class _Recipe1(Speller):
+    def __init__(self, files_of: FilesOf) -> None:
+        super().__init__()
+        self._files_of, self._lines, self._count = files_of, list[str](), 0
+        self._names: dict[Node, Spelled] = {}
+
+    def steps(self, tree: Node) -> list[str]:
+        for node in tree.walk():
+            if node not in self._names:
+                inputs = [self._names[each] for each in node.inputs]
+                spell = self._seeking if node.seeks else self._streaming
+                self._names[node] = inputs[0] if isinstance(node.op, mapping.Alias) else spell(node, *inputs)
+        return self._lines
+
+    def instance(self, value: Any) -> str:
+        if dataclasses.is_dataclass(value):
+            options = {}
+            for field in dataclasses.fields(value):
+                item = getattr(value, field.name)
+                is_default = type(item) is type(field.default) and item == field.default
+                if field.compare and not is_default and field.name not in _NOT_IN_RECIPES:
+                    options[field.name] = "None" if item is None and field.default is not dataclasses.MISSING else item
+        else:
+            options = dict(getattr(value, "__dict__", {}))
+            if not callable(value):
+                options = {key: item for key, item in options.items() if key[0] != "_" and key not in _NOT_IN_RECIPES}
+        return self.call(name_of(type(value)), [], options)
+
+    def _line(self, name: str, /, *arguments: object, **options: object) -> Spelled:
+        self._count += 1
+        self._lines.append(f"#{self._count} = {self.call(name, arguments, options)}")
+        return Spelled(f"#{self._count}")
+
+    def _seeking(self, node: Node, *inputs: Spelled) -> Spelled:
+        def view(make: str, kind: str = "View", /, **options: object) -> Spelled:
+            return self._line(kind, Spelled(make), *inputs, **options)
+
+        match op := node.op:
+            case Read():
+                self._lines += self.file_lines(files := self._files_of(op))
+                return self._line("read", op.reader, files=len(files))
+            case Load():
+                return self._line("Saved", ["saved", op.content])
+            case Spool():
+                return self._line("spooled", op.index().identity())
+            case mapping.Map():
+                return view("Mapped", function=op.fn, input_col=op.input_col)
+            case mapping.MapOneToOne():
+                return view("Transformed", transform=self._one_to_one(op))
+            case mapping.Enumerate():
+                return view("Enumerated", start=op.starting_index)
+            case cutting.Window():
+                return view("Slice", start=op.bounds()[0], stop=op.bounds()[1])
+            case cutting.Select():
+                return view("Selected", positions=op.positions)
+            case cutting.ContiguousPart():
+                return view("contiguous_part", count=op.count, number=op.number)
+            case cutting.Split():
+                return view("selected", "SplitPlan", draws=op.draws, part=op.part)
+            case ordering.Shuffle():
+                make, window = ("Permuted", None) if op.by == "records" else ("block_shuffled", op.window)
+                return view(make, "Reshuffled" if op.seed is None else "View", seed=op.seed, window=window)
+            case ordering.SetShuffle():
+                return view("within_fences", "Reshuffled") if op.shuffle else self._line("Settled", *inputs)
+            case ordering.AsMap():
+                return self._line("Settled", *inputs, seed=0)
+            case joining.Concat():
+                return view("Concat", "Joined")
+            case joining.Zip():
+                return view("zip_shortest") if op.unequal == "cut" else view("Zip", strict=op.unequal == "raise")
+            case joining.Cycle():
+                return self._line("Cycled", *inputs, count=op.count)
+            case joining.Mix():
+                return (
+                    view("Phases", phases=op.phases, names=op.names) if op.phases else view("Mix", weights=op.weights)
+                )
+            case Pack() if op.whole:
+                return view("whole_documents", "Regrouping", size=op.size, pad=op.pad or 0, overflow=op.overflow)
+            case Pack():
+                return view("Windows", "Regrouping", size=op.size, pad=op.pad, stored=op.stored)
+            case batching.Bucket():
+                sizes = {"batch_size": op.batch_size, "max_tokens": op.max_tokens, "pool_size": op.pool(node.inputs[0])}
+                buckets = view("Buckets", "Regrouping", **sizes)
+                return self._line("Reshuffled", Spelled("within_pools"), buckets) if op.shuffle else buckets
+        return self._line(op.name, *inputs)  # A newer stage, which no such recipe has.
+
+    def _streaming(self, node: Node, *inputs: Spelled) -> Spelled:
+        def stage(name: str, /, **options: object) -> Spelled:
+            kind = "Counted" if op.sees is Sees.WHOLE else "Piped"
+            return self._line(kind, *inputs, stage=self.call(name, [], options))
+
+        match op := node.op:
+            case ByFiles():
+                self.steps(op.source)
+                return self._line("ByFiles", plan=self._names[op.source])
+            case mapping.Map() if op.input_col is None:
+                return stage("Map", function=op.fn)
+            case mapping.Map():
+                return self._line("foreign", ["MapperIterDataPipe"], *inputs)
+            case mapping.Filter():
+                return stage("Filter", function=op.filter_fn, columns=op.input_col)
+            case mapping.FlatMap():
+                return stage("FlatMap", function=op.fn, columns=op.input_col)
+            case mapping.MapOneToOne():
+                return self._line("Piped", *inputs, stage=self._one_to_one(op))
+            case mapping.MapBatches():
+                return stage("MapBatches", function=op.fn, size=op.batch_size, columns=op.input_col, one_to_one=False)
+            case mapping.Enumerate():
+                return stage("Enumerate", start=op.starting_index)
+            case cutting.Window():
+                start, stop = op.bounds()
+                return stage("Header" if isinstance(op, cutting.Header) else "Window", start=start or None, stop=stop)
+            case cutting.Split():
+                return stage("Split", draws=op.draws, part=op.part)
+            case ordering.Shuffle():
+                permute = Spelled("pool_shuffled" if isinstance(op, ordering.PoolShuffle) else "buffer_shuffled")
+                permute = self.call("partial", [permute], {"size": op.buffer_size})
+                return self._line("Shuffled", *inputs, permute=permute, seed=op.seed)
+            case ordering.SetShuffle():
+                return self._line("Reseeded", *inputs, shuffle=op.shuffle)
+            case ordering.SetLength():
+                return self._line("Declared", *inputs, length=op.size)
+            case ordering.MemoryCache():
+                return self._line("Remembered", *inputs, most=op.most)
+            case joining.Concat():
+                return self._line("Chained", *inputs)
+            case joining.Zip():
+                return stage("Pair")
+            case joining.Cycle():
+                return self._line("Looped", *inputs, times=op.count)
+            case Pack():
+                return stage("Pack", size=op.size, pad=op.pad, whole=op.whole, overflow=op.overflow)
+            case batching.Batch():
+                wrapper = None if self.text(op.wrapper_class) == "DataChunk" else op.wrapper_class
+                drop_last = None if op.drop_last is False else op.drop_last
+                return stage("Batch", size=op.batch_size, drop_last=drop_last, wrapper=wrapper)
+            case batching.TokenBatches():
+                limits = {"budget": op.max_token_count, "shortest": op.min_len, "longest": op.longest}
+                return stage(
+                    "TokenBatches", function=op.len_fn, buffer_size=op.buffer_size, padded=op.include_padding, **limits
+                )
+            case batching.Bucket():
+                return self._line("foreign", ["LengthBucketer"], *inputs)
+            case batching.RowsToColumns():
+                return self._line("foreign", ["RowsToColumns"], *inputs)
+        foreign = self._line("foreign", op.recipe().get("classes", op.name), *inputs)
+        return self._line("Counted", foreign, stage=Spelled("Unchanged()")) if op.sees is Sees.WHOLE else foreign
+
+    def _one_to_one(self, op: mapping.MapOneToOne) -> Spelled:
+        function = self.call("Tokenize", [op.recipe()], {}) if isinstance(op, Tokenize) else op.fn
+        return self.call("OneToOne", [function], {"columns": op.input_col})

@@ -1,0 +1,155 @@
+"""The stages that make one pipe of several, or of several passes over one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import count, islice, zip_longest
+from typing import Any
+
+from corpuspipes._index import mixing, views
+from corpuspipes._index.base import Index
+from corpuspipes._index.iterators import joined
+from corpuspipes._ops.base import Node, Op, Origin, Sees
+from corpuspipes._ops.mapping import Alias
+from corpuspipes._ops.shard import Epoch, ShardSpec
+from corpuspipes._ops.wording import call
+
+_FROM_TORCHDATA = {"header", "enumerate", "cycle", "random_split"}
+_KEEP_TORCHDATAS_WAY = {"skip", "take", "map", "map_batches", "tokenize", "shuffle", "concat", "zip"}
+
+
+class Concat(Op):
+    name, sees, origin = "concat", Sees.EACH, Origin.MOVED
+
+    def __init__(self, *written: Node) -> None:
+        self.written = written
+
+    def written_inputs(self, node: Node) -> Sequence[Node]:
+        return self.written
+
+    def index(self, *sources: Index[Any]) -> Index[Any]:
+        return views.Concat(*sources)
+
+    def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
+        return joined(each.read(shard) for each in node.inputs)
+
+    def counts(self, node: Node, shards: Sequence[ShardSpec]) -> list[int]:
+        return list(map(sum, zip_longest(*(each.counts(shards) for each in node.inputs), fillvalue=0)))
+
+
+def concatenated(first: Node, *rest: Node) -> Node:
+    """A run of `+` is one node, so that a tree of thousands is not deep. Loader states depend on that shape."""
+    op = Concat(first, *rest)
+    node, inner = Node(op, first, *rest), first.inputs[0] if isinstance(first.op, Alias) else first
+    if isinstance(inner.op, Concat) and inner.seeks == node.seeks:
+        node.inputs, op.written = inner.inputs + rest, inner.op.written + rest if inner is first else op.written
+    return node
+
+
+@dataclass(frozen=True, eq=False)
+class Zip(Op):
+    """Seekable sides of unequal length are an error, or else are cut to the shortest: with a warning, or quietly."""
+
+    unequal: str = "raise"
+    name, sees, origin = "zip", Sees.WHOLE, Origin.LATEST
+
+    @classmethod
+    def of(cls, sides: Sequence[Node]) -> "Zip":
+        """After a stage that comes from torchdata, `zip` ends with the shortest side, as torchdata's does."""
+
+        def inputs(node: Node) -> Sequence[Node]:
+            return node.inputs if node.op.name in _KEEP_TORCHDATAS_WAY else ()
+
+        names = {node.op.name for side in sides for node in side.walk(inputs)}
+        return cls("cut" if names & _FROM_TORCHDATA else "raise")
+
+    @property
+    def picks(self) -> bool:  # type: ignore[override]
+        return self.unequal == "cut"
+
+    def stream(self, *sides: Iterator[Any]) -> Iterator[Any]:
+        return zip(*sides, strict=False)
+
+    def length(self, *lengths: int) -> int:
+        return min(lengths)
+
+    def index(self, *sides: Index[Any]) -> Index[Any]:
+        if self.unequal == "cut":
+            shortest = min(map(len, sides))
+            sides = tuple(views.Slice(side, 0, shortest) for side in sides)
+        return views.Zip(*sides, strict=self.unequal != "warn")
+
+    def arguments(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Cycle(Op):
+    """Unseeded shuffles are drawn anew for each pass."""
+
+    count: int | None
+    name, sees, origin = "cycle", Sees.WHOLE, Origin.MOVED
+
+    def seeks(self, inputs: Sequence[Node]) -> bool:
+        return self.count is not None
+
+    def is_endless(self, node: Node) -> bool:
+        return self.count is None or super().is_endless(node)
+
+    def open(self, node: Node, epoch: Epoch) -> Index[Any]:
+        (source,) = node.inputs
+        reopen = (lambda number: source.open(epoch.again(number))) if source.varies else None
+        return views.Repeated(source.open(epoch), self.count or 0, reopen)
+
+    def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
+        if self.count is None:
+            return joined(self._for_ever(node.inputs[0], shard))
+        return joined(node.inputs[0].read(shard.again(number)) for number in range(self.count))
+
+    @staticmethod
+    def _for_ever(source: Node, shard: ShardSpec) -> Iterator[Iterable[Any]]:
+        for number in count():
+            records = source.read(shard.again(number))
+            # A reader whose shard is empty would spin, or leave the other ranks waiting. It borrows a record.
+            first = list(islice(records, 1)) or list(islice(source.read(shard.again(number).whole()), 1))
+            if not first:
+                return
+            yield first
+            yield records
+
+    def counts(self, node: Node, shards: Sequence[ShardSpec]) -> list[int]:
+        if self.count is None:
+            raise TypeError("cycle() with no count never ends, so it has no length")
+        return [length * self.count for length in node.inputs[0].counts(shards)]
+
+
+@dataclass(frozen=True, eq=False)
+class Mix(Op):
+    """With `phases`, each input is a `Cycle`, which gives a source that runs out its next pass."""
+
+    names: list[Any]
+    weights: list[Fraction] | None = None
+    phases: list[tuple[int, list[Fraction] | None]] | None = None
+    name, sees, origin = "mix", Sees.WHOLE, Origin.MOVED
+
+    @property
+    def picks(self) -> bool:  # type: ignore[override]
+        return bool(self.weights or self.phases)
+
+    def index(self, *sources: Any) -> mixing.Mix[Any] | mixing.Phases[Any]:
+        if self.phases is None:
+            return mixing.Mix(*sources, weights=self.weights)
+        return mixing.Phases(*sources, phases=self.phases, names=self.names)
+
+    def arguments(self) -> dict[str, Any]:
+        def plain(weights: list[Fraction] | None) -> list[float] | None:
+            return None if weights is None else list(map(float, weights))
+
+        phases = [(length, plain(weights)) for length, weights in self.phases or ()] or None
+        return {"weights": plain(self.weights), "phases": phases}
+
+    def written_inputs(self, node: Node) -> Sequence[Node]:
+        return [each.inputs[0] for each in node.inputs] if self.phases else node.inputs
+
+    def describe(self, inputs: Sequence[str]) -> str:
+        return call(self.name, first=[f"[{', '.join(inputs)}]"], **self.arguments())

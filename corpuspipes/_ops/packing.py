@@ -1,0 +1,62 @@
+"""The stage that packs documents into rows, and what it and bucketing must know of their input."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from corpuspipes._arguments import at_least
+from corpuspipes._errors import CorpusError
+from corpuspipes._index.base import Index
+from corpuspipes._index.packing import Overflow, Row, Windows, whole_documents, windows_of
+from corpuspipes._index.regrouping import Memo
+from corpuspipes._ops.base import Node, Op, Origin, Sees
+
+
+def stores_lengths(tree: Node) -> bool:
+    """Whether all its records are stored token documents, which nothing has changed since. It opens nothing."""
+    return all(node.op.origin is Origin.MOVED if node.inputs else node.op.holds_tokens for node in tree.walk())
+
+
+def draws_anew(tree: Node) -> bool:
+    """Whether another epoch may have other records, and not only another order."""
+    return any(node.varies and node.op.picks for node in tree.walk(lambda node: node.inputs if node.varies else ()))
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Op):
+    size: int = field(metadata={"name": "length"})
+    pad: int | None = None
+    whole: bool = False
+    overflow: Overflow = "split"
+    stored: bool = field(default=False, repr=False)  # As `stores_lengths` says of its input.
+    memo: Memo = field(default_factory=Memo, repr=False)
+    name, sees = "pack", Sees.WHOLE
+
+    @classmethod
+    def checked(cls, source: Node, size: int, pad: int | None, whole: bool, overflow: Overflow) -> "Pack":
+        if overflow not in get_args(Overflow):
+            raise ValueError(f"overflow must be one of {get_args(Overflow)}, not {overflow!r}")
+        if overflow != "split" and not whole:
+            raise ValueError(
+                f"overflow={overflow!r} needs whole=True. Without it every document runs on in the next row."
+            )
+        if isinstance(pad, bool):
+            raise TypeError(f"pad must be the id of the token to pad with, such as 0, and not {pad}")
+        size, pad = at_least(1, "length", size), None if pad is None else operator.index(pad)
+        if whole and not source.seeks:
+            raise CorpusError("pack(whole=True) needs every length beforehand, and this pipe cannot seek. save() it.")
+        if source.seeks and draws_anew(source):
+            raise CorpusError(
+                "pack() would give another number of rows each epoch, because a shuffle() with no seed decides "
+                "which documents reach it. Give that shuffle a seed=, or pack first and then shuffle, cut or mix."
+            )
+        return cls(size, pad, bool(whole), overflow, stores_lengths(source))
+
+    def stream(self, records: Iterator[Any]) -> Iterator[Row]:
+        return windows_of(records, self.size, self.pad)
+
+    def index(self, source: Index[Any]) -> Index[Row]:
+        if self.whole:
+            return whole_documents(source, self.memo, self.size, self.pad or 0, self.overflow)
+        return Windows(source, self.memo, self.size, self.pad, self.stored)

@@ -1,0 +1,88 @@
+"""Which part of which epoch a reader gets, and in which order. These values are passed down, and never looked up."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from corpuspipes._hashing import derive_seed
+from corpuspipes._index.base import Index
+
+
+class Epoch:
+    """One pass over the data. It gives each unseeded shuffle its seed; with `seed=None` they keep the order."""
+
+    def __init__(self, seed: int | None) -> None:
+        self.seed = seed
+        self.opened: dict[object, Index[Any]] = {}
+        self._shuffles: dict[object, int] = {}
+
+    def seed_for(self, shuffle: object) -> int | None:
+        # Numbered as they are met, which every worker and rank does alike.
+        number = self._shuffles.setdefault(shuffle, len(self._shuffles))
+        return None if self.seed is None else derive_seed(self.seed, number)
+
+    def again(self, number: int) -> "Epoch":
+        """For a pipe that is read several times in this epoch, the one for each reading."""
+        return Epoch(None if self.seed is None else derive_seed(self.seed, "again", number)) if number else self
+
+
+@dataclass(frozen=True, eq=False)
+class ShardSpec:
+    """Shard `number` of `count`. Every reader of an epoch has the same seed."""
+
+    seed: int
+    epoch: Epoch  # Without a seed if the pipe's own unseeded shuffles are switched off.
+    shuffled: bool = False  # Whether the loader adds a shuffle.
+    count: int = 1
+    number: int = 0
+    passes: int = 0
+    file_seed: int | None = None  # From a shuffle further on, for a source that can reorder only its files.
+    seeds: Mapping[object, int] = field(default_factory=dict)  # For the shuffles that the epoch is not to seed.
+    copies: dict[object, Any] = field(default_factory=dict)  # Of foreign stages, made for this pass.
+
+    @classmethod
+    def of(cls, seed: int = 0, shuffle: bool | None = None, count: int = 1, number: int = 0) -> Self:
+        """`shuffle` is a loader's: True adds a shuffle, and False switches the pipe's unseeded ones off."""
+        return cls(seed, Epoch(None if shuffle is False else seed), bool(shuffle), count, number)
+
+    def whole(self) -> Self:
+        return replace(self, shuffled=False, count=1, number=0, file_seed=None)
+
+    def again(self, number: int) -> Self:
+        """For a pipe that is read several times in this pass, the shard for each reading."""
+        if not number:
+            return self
+        seed = derive_seed(self.seed, "again", number)
+        return replace(self, seed=seed, epoch=self.epoch.again(number), passes=self.passes + number, copies={})
+
+    def seed_for(self, shuffle: object) -> int | None:
+        """None if shuffles are switched off."""
+        return self.seeds[shuffle] + self.passes if shuffle in self.seeds else self.epoch.seed_for(shuffle)
+
+    def seed_always(self, node: object, number: int) -> int:
+        """For a stage that draws random numbers even if shuffles are switched off. It fits torch's int64."""
+        seed = self.seed_for((node, number))
+        return derive_seed(self.seed, number) >> 1 if seed is None else seed % 2**63
+
+
+def stage_seeds(seed: int) -> Iterator[int]:
+    """The seeds that torch gives a graph's stages in turn. Stored orders depend on them, so torch is not asked."""
+    twister = np.random.RandomState(seed % 2**32)
+    while True:
+        high, low = twister.randint(2**32, size=2, dtype=np.uint32).tolist()
+        yield (high << 32 | low) % 2**63
+
+
+CHOSEN = 1 << 63  # Marks a loader's seed that we chose. One that torch draws never has this bit.
+
+
+def loader_seed(*parts: int | str) -> int:
+    """What takes the place of the seed that a DataLoader would draw for an epoch."""
+    return derive_seed(*parts) | CHOSEN
+
+
+def pass_seed(stage_seed: int, passes: int = 0) -> int:
+    """The seed of a pipe's epoch, if its loader has given it `stage_seed` and it has been read `passes` times since."""
+    return derive_seed(stage_seed, passes + 1)

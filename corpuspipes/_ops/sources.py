@@ -1,0 +1,206 @@
+"""The ops that a tree starts with: files under a reader, a saved folder, and any iterable written to a spool."""
+
+import os
+import uuid
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+from corpuspipes._errors import CacheError, FileChanged
+from corpuspipes._hashing import digest
+from corpuspipes._index.base import Index
+from corpuspipes._leaves import spool
+from corpuspipes._leaves.base import Reader
+from corpuspipes._leaves.corpus import Corpus
+from corpuspipes._leaves.shards import pinned
+from corpuspipes._ops.base import Node, Op, Sees
+from corpuspipes._ops.wording import call
+from corpuspipes._storage.atomic import locked, writing
+from corpuspipes._storage.files import File, absolute
+from corpuspipes._storage.scratch import require_private, scratch
+
+_CHANGE_NO_RECORD = ("spacing", "max_record_bytes", "max_expansion")
+
+
+class Source(Op):
+    sees = Sees.WHOLE
+
+    def index(self) -> Index[Any]:  # type: ignore[override]
+        raise NotImplementedError
+
+    def outline(self) -> object:
+        return len(self.index())
+
+
+class Read(Source):
+    """The records of some files. The files are listed and opened once in each process."""
+
+    def __init__(
+        self,
+        name: str,
+        options: Mapping[str, Any],
+        files: Iterable[File],
+        reader: Reader[Any],
+        stage: Iterable[Any] | None = None,
+        holds_tokens: bool = False,
+    ) -> None:
+        """`stage` is the datapipe that gives the files, for repr and for tools that walk a pipe's graph."""
+        self.name, self.options, self.files, self.reader = name, options, files, reader
+        self.stage, self.holds_tokens = stage, holds_tokens
+        self.parser: type | None = None  # The public class of the pipe that this op began, for those tools too.
+        self._listed: list[File] | None = None
+        self._corpus: Corpus[Any] | None = None
+        # A worker that does not fork lists and opens the files for itself, and must find what its parent did.
+        self._pin: str | None = None
+        self._seen: str | None = None
+
+    def index(self) -> Index[Any]:  # type: ignore[override]
+        corpus = self.corpus()
+        return corpus.parts[0] if len(corpus.parts) == 1 else corpus
+
+    def corpus(self) -> Corpus[Any]:
+        if self._corpus is None:
+            files = self._listed or (pinned(list(self.files)) if self._pin else list(self.files))
+            corpus = Corpus(self.reader, files)
+            if (self._pin and self._pin != _versions(files)) or (
+                self._seen and self._seen != digest(corpus.identity())
+            ):
+                names = ", ".join(file.name for file in files[:3]) + ", ..." * (len(files) > 3)
+                raise FileChanged(f"The files ({names}) changed after the pipe was opened. Make the pipe anew.")
+            self._listed, self._corpus = files, corpus
+        return self._corpus
+
+    def listed(self) -> Sequence[File]:
+        """Its files, as it has listed and pinned them if it has."""
+        return self._listed or list(self.files)
+
+    def build_index(self, workers: int | None, executor: Executor | None) -> None:
+        self.corpus().shelf.build(workers, executor)
+
+    def pin(self, node: Node) -> None:
+        if self._corpus is None or not self._corpus.is_indexed():  # Indexing has fixed them otherwise.
+            files = list(self.files) if self._corpus is None or self._listed is None else self._listed
+            self._listed, self._corpus = pinned(files), None
+            self._pin = _versions(self._listed)
+
+    def recipe(self) -> Mapping[str, Any]:
+        return {name: value for name, value in self.options.items() if name not in _CHANGE_NO_RECORD}
+
+    def describe(self, inputs: Sequence[str]) -> str:
+        return ("" if self.stage is None else f"{self.stage!r}.") + call(self.name, **self.options)
+
+    def __getstate__(self) -> dict[str, object]:
+        seen = digest(self._corpus.identity()) if self._corpus is not None and self._corpus.is_indexed() else self._seen
+        return vars(self) | {"_listed": None, "_corpus": None, "_seen": seen}
+
+
+def _versions(files: Iterable[File]) -> str:
+    return digest([(file.key(), file.version()) for file in files])
+
+
+def local_folder(folder: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(folder):
+        raise ValueError("A saved folder must be on a disk or a mounted file system, and not at a URL. Copy it here.")
+    return absolute(folder)
+
+
+class Load(Source):
+    """A saved folder as it was when this op was made. A copy reads the manifest again, and so pickles small."""
+
+    name = "load"
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder, self._written = local_folder(folder), os.fspath(folder)
+        self._index: Index[Any] | None
+        self._index, self.holds_tokens = self._opened()
+        self.content = digest(self._index.identity())
+
+    def index(self) -> Index[Any]:  # type: ignore[override]
+        if self._index is None:
+            self._index = self._opened(self.content)[0]
+        return self._index
+
+    def _opened(self, content: str | None = None) -> tuple[Index[Any], bool]:
+        from corpuspipes._leaves.saved.leaf import open_folder  # It needs Arrow, which is slow to import.
+
+        return open_folder(self.folder, content)
+
+    def recipe(self) -> Mapping[str, Any]:
+        return {"checksum": self.content}
+
+    def describe(self, inputs: Sequence[str]) -> str:
+        return call(self.name, self._written)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_index": None}
+
+
+class Spool(Source):
+    """Whichever process needs the file first writes it, and this op's maker deletes it."""
+
+    name, unseen_code = "IterToMapConverter", "a DatasetReader, or the map of a pipe that cannot seek"
+
+    def __init__(self, records: Iterable[Any], text: str, tree: Node | None = None) -> None:
+        """`tree` gives the records, if they are a stream of ours."""
+        self._records: Iterable[Any] | None = records
+        self.text, self.tree = text, tree
+        self._failure: BaseException | None = None
+        self._path = scratch.folder() / uuid.uuid4().hex
+        self._deletion = weakref.finalize(self, _delete, self._path, os.getpid())
+
+    def index(self) -> Index[Any]:  # type: ignore[override]
+        self._write()
+        return spool.Pickles(self._path, owner=self)
+
+    def build_index(self, workers: int | None, executor: Executor | None) -> None:
+        self._write()
+
+    def pin(self, node: Node) -> None:
+        self._write()
+
+    def recipe(self) -> Mapping[str, Any]:
+        return {"checksum": self.index().identity()}
+
+    def describe(self, inputs: Sequence[str]) -> str:
+        return self.text
+
+    def _write(self) -> None:
+        if self._failure:  # Repeated, because list() hides a TypeError that comes from len().
+            raise CacheError(
+                f"The records were not written whole, because of {self._failure!r}. Mend that, and make the pipe anew."
+            ) from self._failure
+        scratch.claim()
+        if self._records is not None and self._path.parent.exists():
+            with locked(self._path):
+                if self._records is not None and not self._path.exists():
+                    self._write_once(self._records)
+                self._records = None
+        if not self._path.exists():
+            raise CacheError(
+                f"{self._path} is gone. Records that cannot seek are kept only while the process that made "
+                "the pipe lives, and only if they were written whole. Make the pipe anew."
+            )
+        require_private(self._path.parent)
+
+    def _write_once(self, records: Iterable[Any]) -> None:
+        try:
+            with writing(self._path) as output:
+                spool.write(records, output, self._path.parent)
+        except BaseException as error:
+            if not isinstance(records, Sequence):  # It may draw on an iterator, so a second try would get the rest.
+                self._records, self._failure = None, error
+            raise
+
+    def __getstate__(self) -> dict[str, object]:
+        self._write()  # The source may be huge or unpicklable, so a copy gets the file in its place.
+        if deletion := vars(self).pop("_deletion", None):
+            deletion.detach()  # A copy may outlive this object. The folder still goes at exit.
+        return vars(self) | {"tree": None}
+
+
+def _delete(path: Path, maker: int) -> None:
+    if os.getpid() == maker:
+        for file in path.parent.glob(f"{path.name}*"):
+            file.unlink(missing_ok=True)

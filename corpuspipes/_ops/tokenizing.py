@@ -1,0 +1,209 @@
+"""`tokenize`, with one face for every library's tokenizer. None of the libraries is required."""
+
+import copy
+import hashlib
+import operator
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+
+from corpuspipes._arguments import at_least
+from corpuspipes._errors import CorpusError
+from corpuspipes._ops.mapping import MapOneToOne
+from corpuspipes._ops.wording import call
+
+_BATCH = 256
+_CHARACTERS_AT_ONCE = 1 << 20  # A tokenizer works with some hundred bytes for each token that it gives.
+
+
+class _Adapter(ABC):
+    @abstractmethod
+    def encode(self, texts: list[str]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def recipe(self) -> object:
+        """Everything that decides the tokens."""
+
+
+class Tokenize(MapOneToOne):
+    name = "tokenize"
+    fn: "_Encoder"
+
+    def __init__(self, tokenizer: Any, eos: int | None, add_special_tokens: bool) -> None:
+        super().__init__(_Encoder(tokenizer, eos, add_special_tokens), _BATCH)
+
+    def recipe(self) -> Mapping[str, Any]:
+        return {"tokenizer": self.fn.adapter.recipe(), "eos": self.fn.eos}
+
+    def describe(self, inputs: Sequence[str]) -> str:
+        return f"{inputs[0]}.{call(self.name, first=[self.fn.kind], eos=self.fn.eos)}"
+
+
+class _Encoder:
+    """Turns a batch of texts into as many lists of tokens."""
+
+    def __init__(self, tokenizer: Any, eos: int | None, add_special_tokens: bool) -> None:
+        if isinstance(eos, bool):
+            raise TypeError(f"eos must be a token's number, such as tokenizer.eos_token_id, not {eos}")
+        self.eos = None if eos is None else at_least(0, "eos", eos)
+        self.adapter, self.kind = _adapted(tokenizer, add_special_tokens), type(tokenizer).__name__
+
+    def __call__(self, texts: Sequence[str]) -> list[list[int]]:
+        documents = [tokens for group in _groups(texts) for tokens in self.adapter.encode(group)]
+        if self.eos is not None:
+            for tokens in documents:
+                tokens.append(self.eos)
+        return documents
+
+
+def _groups(texts: Sequence[str]) -> Iterator[list[str]]:
+    group: list[str] = []
+    size = 0
+    for text in texts:
+        if not isinstance(text, str):  # A tokenizer would take two fields for a pair of sentences.
+            raise CorpusError(
+                f"tokenize needs each record to be a str, and got a {type(text).__name__}: {text!r:.80}. "
+                "Choose the text first, with the reader's columns= or with map(), and filter() out what has none."
+            )
+        group.append(text)
+        size += len(text)
+        if size >= _CHARACTERS_AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _adapted(tokenizer: Any, specials: bool) -> _Adapter:
+    if _is(tokenizer, "tokenizers", "Tokenizer"):
+        return _Tokenizers(tokenizer.to_str(), specials, getattr(tokenizer, "encode_special_tokens", False))
+    if _is(tokenizer, "tokenizers", "CompiledTokenizer"):
+        _, (json,) = tokenizer.__reduce__()  # Only its pickle gives its settings.
+        return _Tokenizers(json, specials, False)
+    if _is(tokenizer, "tokenizers.implementations", "BaseTokenizer"):
+        return _adapted(tokenizer._tokenizer, specials)
+    if _is(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
+        if _is(getattr(tokenizer, "backend_tokenizer", None), "tokenizers", "Tokenizer"):
+            return _Tokenizers(tokenizer.backend_tokenizer.to_str(), specials, tokenizer.split_special_tokens)
+        return _Transformers(tokenizer, specials)
+    if _is(tokenizer, "tiktoken", "Encoding"):
+        return _Tiktoken(tokenizer)
+    if _is(tokenizer, "sentencepiece", "SentencePieceProcessor"):
+        return _SentencePiece(tokenizer, specials)
+    if callable(tokenizer):
+        return _Function(tokenizer)
+    raise TypeError(
+        "tokenize needs a loaded tokenizer of tokenizers, transformers, tiktoken or SentencePiece, or a function "
+        f"from a text to its tokens' numbers, not {tokenizer!r:.80}"
+    )
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    """An instance can exist only if its library is imported already."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(value, order="sorted")).hexdigest()[:16]
+
+
+class _Tokenizers(_Adapter):
+    """Works on a copy, since truncation and padding are settings that any earlier call may have left on."""
+
+    def __init__(self, json: str | bytes, specials: bool, split_specials: bool) -> None:
+        settings = msgspec.json.decode(json, type=dict[str, msgspec.Raw])
+        self._json = msgspec.json.encode(settings | {"truncation": None, "padding": None}).decode()
+        self._specials, self._split_specials = specials, bool(split_specials)
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        encode = _batch_encoder(self._json, self._split_specials)
+        return [encoding.ids for encoding in encode(texts, add_special_tokens=self._specials)]
+
+    def recipe(self) -> object:
+        return ["tokenizers", _hash([self._json, self._specials, self._split_specials])]
+
+
+@lru_cache(8)  # Each job of an executor brings its own pickled copy.
+def _batch_encoder(json: str, split_specials: bool) -> Any:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_str(json)
+    if hasattr(tokenizer, "compile"):  # From version 1.
+        return partial(tokenizer.compile().encode_batch, encode_special_tokens=split_specials)
+    tokenizer.encode_special_tokens = split_specials  # Neither the JSON nor a pickle holds this.
+    return tokenizer.encode_batch_fast
+
+
+class _Transformers(_Adapter):
+    """One that is written in Python."""
+
+    def __init__(self, tokenizer: Any, specials: bool) -> None:
+        self._tokenizer, self._specials = copy.deepcopy(tokenizer), specials
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        options = {"truncation": False, "padding": False, "return_attention_mask": False, "verbose": False}
+        return list(self._tokenizer(texts, add_special_tokens=self._specials, **options)["input_ids"])
+
+    def recipe(self) -> object:
+        tokenizer = self._tokenizer
+        switches = {name: value for name, value in tokenizer.init_kwargs.items() if isinstance(value, bool)}
+        switches = {name: value for name, value in switches.items() if "local" not in name}  # How it was loaded.
+        switches["split_special_tokens"] = tokenizer.split_special_tokens
+        specials = sorted(tokenizer.all_special_ids)
+        return [type(tokenizer).__name__, _hash([tokenizer.get_vocab(), specials, switches, self._specials])]
+
+
+class _Tiktoken(_Adapter):
+    def __init__(self, encoding: Any) -> None:
+        self._encoding = encoding
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        # Its plain `encode` raises on a text that mentions a special token, and its batches start threads.
+        return list(map(self._encoding.encode_ordinary, texts))
+
+    def recipe(self) -> object:
+        ranks = self._encoding._mergeable_ranks
+        return ["tiktoken", _hash([self._encoding._pat_str, sorted(ranks.items())])]
+
+
+class _SentencePiece(_Adapter):
+    """A pickle of the processor holds its model and none of its options."""
+
+    _OPTIONS = ("add_bos", "add_eos", "reverse", "enable_sampling", "nbest_size", "alpha")
+
+    def __init__(self, processor: Any, specials: bool) -> None:
+        self._processor = processor
+        self._options = {name: getattr(processor, f"_{name}") for name in self._OPTIONS}
+        if not specials:
+            self._options.update(add_bos=False, add_eos=False)
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return [self._processor.encode(text, out_type=int, **self._options) for text in texts]
+
+    def recipe(self) -> object:
+        return ["sentencepiece", _hash([self._processor.serialized_model_proto(), self._options])]
+
+
+class _Function(_Adapter):
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return [_numbers(self._function(text)) for text in texts]
+
+    def recipe(self) -> object:
+        return self._function
+
+
+def _numbers(tokens: Any) -> list[int]:
+    try:
+        return list(map(operator.index, tokens.tolist() if hasattr(tokens, "tolist") else tokens))
+    except TypeError:
+        raise CorpusError(
+            f"The function given to tokenize must return a list of integers, and returned {tokens!r:.80}. "
+            "Look each token up in a vocabulary, or pass the tokenizer itself."
+        ) from None

@@ -1,0 +1,157 @@
+"""Cuts a chain into jobs. The cuts depend on the sources' sizes alone, and never on the workers or the cache.
+
+A chain is a row of sections: a source, and the stages after it that treat each record alone. A job takes some
+sections whole, which needs no index and no copy, or a range of one.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from corpuspipes._bytes.opening import fixed, is_dear
+from corpuspipes._errors import CorpusError
+from corpuspipes._index.iterators import joined
+from corpuspipes._leaves.saved.manifest import Cut
+from corpuspipes._leaves.shards import pinned
+from corpuspipes._ops.base import Node, Op, Sees
+from corpuspipes._ops.by_files import ByFiles, file_order
+from corpuspipes._ops.cutting import Skip, Take, Window
+from corpuspipes._ops.joining import Concat
+from corpuspipes._ops.shard import ShardSpec
+from corpuspipes._ops.sources import Read
+from corpuspipes._saving.job import Piece
+from corpuspipes._saving.tracing import is_followed
+from corpuspipes._storage.files import File
+
+_RECORD_BYTES = 200  # A guess, for sources whose size is not known.
+# To cut a compressed or remote file takes a pass and perhaps a copy, which only a large one is worth.
+_SMALLEST_DEAR, _LARGEST_DEAR = 4 << 20, 2 << 30
+
+
+class _OneFile(Read):
+    def __init__(self, file: File, read: Read, streamed: bool) -> None:
+        super().__init__(read.name, read.options, [file], read.reader)
+        self.file, self.streamed = file, streamed
+
+
+class _FileByFile(Concat):
+    """`stream()` with its files spelled out. A later shuffle reorders them."""
+
+    def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
+        return joined(node.inputs[number].read(shard) for number in file_order(len(node.inputs), shard.file_seed))
+
+
+@dataclass(frozen=True)
+class _Section:
+    source: Node
+    ops: tuple[Op, ...] = ()
+
+    def tree(self, start: int, stop: int | None) -> Node:
+        node = self.source
+        if node.seeks and (start or stop is not None):
+            node = Node(Take(None if stop is None else stop - start), Node(Skip(start), node))
+        for op in self.ops:
+            node = Node(op, node, streams=True)
+        return node
+
+
+class Pieces:
+    """A chain over its files as they are now."""
+
+    def __init__(self, tree: Node, seed: int) -> None:
+        if tree.op.is_endless(tree):
+            raise CorpusError("cycle() with no count never ends, so it cannot be saved. Save first, or give a count.")
+        self.tree, self.seed = tree, seed
+        self._files: dict[Read, Sequence[File]] = {}
+        self._unfoldings: dict[Node, Node] = {}
+
+    def files_of(self, read: Read) -> Sequence[File]:
+        if read not in self._files:
+            self._files[read] = pinned(list(read.listed()), fixed)
+        return self._files[read]
+
+    def piece(self, cut: Cut) -> Piece:
+        sections = self._sections[cut.first : cut.last + 1]
+        tree = Node(Concat(), *(section.tree(cut.start, cut.stop) for section in sections), streams=True)
+        return Piece(tree, all(section.source.seeks for section in sections), self.seed)
+
+    def cuts(self, executor: Executor | None) -> tuple[Cut, ...]:
+        """About 20 jobs for 10 MB, 100 for a GB and 1,000 for a TB."""
+        sizes = [self._size(section.source, executor) for section in self._sections]
+        total = sum(size or 0 for size in sizes)
+        share, cuts, filled = max(10 * total ** (2 / 3), 1), list[Cut](), 0.0
+        for number, (section, size) in enumerate(zip(self._sections, sizes, strict=True)):
+            if size and size >= 1.5 * share and _is_worth_cutting(section.source, size, total):
+                length = self._length(section.source, executor)
+                count = max(min(round(size / share), length), 1)
+                bounds = [length * each // count for each in range(count + 1)]
+                cuts += [Cut(number, number, start, stop) for start, stop in pairwise(bounds)]
+                filled = share
+            elif cuts and size is not None and filled + size <= share and cuts[-1].stop is None:
+                cuts[-1], filled = Cut(cuts[-1].first, number), filled + size
+            else:
+                cuts.append(Cut(number, number))
+                filled = 2 * share if size is None else size
+        return tuple(cuts)
+
+    def _size(self, source: Node, executor: Executor | None) -> int | None:
+        if isinstance(source.op, _OneFile):
+            return source.op.file.stored_size()
+        return self._length(source, executor) * _RECORD_BYTES if source.seeks else None
+
+    def _length(self, source: Node, executor: Executor | None) -> int:
+        for node in source.walk():
+            node.op.build_index(None, executor)
+        return source.count()
+
+    @cached_property
+    def _sections(self) -> list[_Section]:
+        return list(self._parted(self._unfolded(self.tree)))
+
+    def _parted(self, node: Node) -> Iterator[_Section]:
+        joins = isinstance(node.op, Concat)
+        # Unseeded shuffles are numbered as they are met, so sections that were read apart could overlap.
+        if node.seeks or node.op.sees is not Sees.EACH or (joins and self.tree.varies):
+            yield _Section(node)
+        else:
+            for section in (section for each in node.inputs for section in self._parted(each)):
+                yield section if joins else replace(section, ops=(*section.ops, node.op))
+
+    def _unfolded(self, node: Node) -> Node:
+        """The same records, with whatever is done to whole files in order spelled out as streams over single files."""
+        if node not in self._unfoldings:
+            self._unfoldings[node] = self._unfold(node)
+        return self._unfoldings[node]
+
+    def _unfold(self, node: Node) -> Node:
+        op, streamed = node.op, isinstance(node.op, ByFiles)
+        read = op.files if isinstance(op, ByFiles) else op
+        if isinstance(read, Read) and (files := self.files_of(read)):
+            parts = (Node(_OneFile(file, read, streamed)) for file in files)
+            return Node(_FileByFile() if streamed else Concat(), *parts, streams=True)
+        if not node.seeks:
+            return node.over(map(self._unfolded, node.inputs)) if is_followed(op) else node
+        start, stop = op.bounds() if isinstance(op, Window) else (None, None)
+        if (start, stop) == (0, None):
+            return self._unfolded(node.inputs[0])
+        # The length of slow files would cost a pass over each, and `take` may need only the first.
+        takes_few = start == 0 and any(is_dear(file) for read in _reads(node) for file in self.files_of(read))
+        if takes_few or (op.sees is Sees.EACH and not (isinstance(op, Concat) and node.varies)):
+            return node.over(map(self._unfolded, node.inputs), streams=True)
+        for read in _reads(node):  # It may hold a replaced file open. A copy looks again, and then raises.
+            copy.copy(read).index()
+        return node
+
+
+def _reads(tree: Node) -> list[Read]:
+    return [node.op for node in tree.walk() if isinstance(node.op, Read)]
+
+
+def _is_worth_cutting(source: Node, size: int, total: int) -> bool:
+    if isinstance(source.op, _OneFile) and is_dear(source.op.file):
+        return not source.op.streamed and size > min(max(_SMALLEST_DEAR, total / 3), _LARGEST_DEAR)
+    return True

@@ -1,0 +1,231 @@
+"""The life of a saved folder: compare it with the chain, begin it, run the jobs that are left, and publish it.
+
+Several processes may do all of this at once. Locks spare them double work, and nothing else depends on them.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from corpuspipes import _jobs
+from corpuspipes._arguments import at_least
+from corpuspipes._errors import CacheError, CorpusError
+from corpuspipes._hashing import digest
+from corpuspipes._leaves.saved.leaf import missing_part
+from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample, stored
+from corpuspipes._migrations import older_recipe
+from corpuspipes._ops.base import Node
+from corpuspipes._saving.cutting import Pieces
+from corpuspipes._saving.job import Done, Job, done
+from corpuspipes._saving.recipe import steps_of
+from corpuspipes._storage.atomic import locked, publish, temporary, writing
+
+_SAMPLED_JOBS = 8
+_PART = re.compile(r"part-\d{5,}-[0-9a-f]{8}\.arrow")
+
+
+def save(
+    tree: Node,
+    seed: int,
+    path: Path,
+    version: str | int | None,
+    workers: int | None,
+    executor: Executor | None,
+    check: bool,
+    overwrite: bool,
+) -> None:
+    if workers is not None and executor is not None:
+        raise ValueError("Give workers= or executor=, and not both")
+    workers = 1 if workers is None else at_least(1, "workers", workers)
+    if not isinstance(version, str | int | float | None):
+        raise TypeError(f'version must be a string such as "1", not {version!r}')
+    if path.exists() and not path.is_dir():
+        raise NotADirectoryError(f"save needs a folder, and {path} is a file")
+    pieces = Pieces(tree, seed)
+    steps, unknown = steps_of(tree, pieces.files_of)
+    if unknown and version is None:
+        raise CorpusError(
+            f"This chain holds code that save cannot compare between runs ({unknown[0]}). "
+            'Give version="1", and change that whenever you change the code.'
+        )
+
+    @cache
+    def chain(recipe_version: int) -> _Chain:
+        own, lines = pieces, steps
+        if older := older_recipe(recipe_version, tree):
+            own = Pieces(older[0], seed)
+            lines = older[1](own.files_of)
+        lines = [f"version={version}", *[f"seed={seed}"] * own.tree.varies, *lines]
+        return _Chain(own, tuple(line.encode(errors="backslashreplace").decode() for line in lines))
+
+    folder = _Folder(path, chain, check)
+    folder.begin(overwrite, executor)
+    folder.complete(workers, executor)
+
+
+class _Chain(NamedTuple):
+    pieces: Pieces
+    steps: tuple[str, ...]
+
+
+class _Folder:
+    def __init__(self, path: Path, chain: Callable[[int], _Chain], check: bool) -> None:
+        """`chain` gives what is being saved, as a recipe of that version has it."""
+        self.path, self.chain, self.check = path, chain, check
+        self._lock = path / OWN / "folder"
+
+    def begin(self, overwrite: bool, executor: Executor | None) -> None:
+        if self._is_begun(overwrite):  # With no lock, so that a finished folder may be read-only.
+            return
+        pieces, steps = self.chain(Recipe.VERSION)
+        recipe = Recipe(FORMAT, Recipe.VERSION, steps, pieces.cuts(executor))
+        with locked(self._lock):
+            if self._is_begun(overwrite):
+                return
+            if overwrite:
+                (self.path / MANIFEST).unlink(missing_ok=True)
+                for note in self._work(recipe).glob("*.json"):
+                    note.unlink(missing_ok=True)
+            with writing(self.path / RECIPE) as file:
+                file.write(_json(recipe))
+
+    def complete(self, workers: int, executor: Executor | None) -> None:
+        earlier = None
+        while not self._is_finished():
+            recipe = self._recipe()
+            notes = self._notes(recipe)
+            left = [number for number, note in enumerate(notes) if note is None]
+            if not left:
+                self._publish(recipe, [note for note in notes if note])
+            elif left != earlier:
+                self._run(recipe, left, workers, executor)
+            elif not self._is_finished():
+                raise CorpusError(
+                    f"{len(left)} jobs ended, and their parts are not in {self.path}. An executor's workers must "
+                    "see that folder, and the source's files, under the same paths."
+                )
+            earlier = left
+        self._clear_up()
+
+    def _is_begun(self, overwrite: bool) -> bool:
+        """Whether the folder holds this chain's work. Other work is an error, unless it may be overwritten."""
+        manifest, recipe = stored(self.path / MANIFEST, Manifest), stored(self.path / RECIPE, Recipe)
+        if manifest:
+            problem = self._mismatch(recipe, dict(enumerate(manifest.samples)), manifest)
+        elif recipe and (samples := {n: note.sample for n, note in enumerate(self._notes(recipe)) if note}):
+            problem = self._mismatch(recipe, samples, None)
+        else:
+            return recipe is not None and recipe.steps == self.chain(recipe.version).steps
+        if problem and not overwrite:
+            raise CorpusError(
+                f"{self.path} {problem}\nIt was left as it is. Pass overwrite=True to save it anew, choose another "
+                "folder, or open it as it is with load()."
+            )
+        return not problem
+
+    def _mismatch(self, recipe: Recipe | None, samples: dict[int, Sample], manifest: Manifest | None) -> str | None:
+        if recipe is None or (manifest and manifest.recipe != _key(recipe)):
+            return f"lacks the {RECIPE} that it was saved with, so it cannot be compared with this chain."
+        pieces, steps = self.chain(recipe.version)
+        if recipe.steps != steps:
+            return f"was saved from other sources or options, or with another version=.{_difference(recipe, steps)}"
+        if manifest and (problem := missing_part(self.path, manifest)):
+            return f"is not whole: {problem}."
+        numbers = list(samples) if self.check else []
+        for place in np.linspace(0, len(numbers) - 1, min(len(numbers), _SAMPLED_JOBS)).round().astype(int):
+            if not pieces.piece(recipe.cuts[numbers[place]]).still_gives(samples[numbers[place]]):
+                return (
+                    "holds other records than this chain gives now. If you have edited a function, change version=. "
+                    "If a function draws random numbers or remembers earlier records, pass check=False."
+                )
+        return None
+
+    def _is_finished(self) -> bool:
+        manifest = stored(self.path / MANIFEST, Manifest)
+        if manifest and manifest.recipe != _key(self._recipe()):
+            raise self._taken_over()
+        return manifest is not None
+
+    def _recipe(self) -> Recipe:
+        recipe = stored(self.path / RECIPE, Recipe)
+        if recipe is None or recipe.steps != self.chain(recipe.version).steps:
+            raise self._taken_over()
+        return recipe
+
+    def _taken_over(self) -> CorpusError:
+        return CorpusError(f"Another process is saving another chain to {self.path}. Give each chain its own folder.")
+
+    def _work(self, recipe: Recipe) -> Path:
+        return self.path / OWN / f"work-{_key(recipe)}"
+
+    def _notes(self, recipe: Recipe) -> list[Done | None]:
+        work = self._work(recipe)
+        return [done(self.path, work, number) for number in range(len(recipe.cuts))]
+
+    def _run(self, recipe: Recipe, numbers: list[int], workers: int, executor: Executor | None) -> None:
+        here, work = executor is None and (workers == 1 or len(numbers) == 1), self._work(recipe)
+        pieces = self.chain(recipe.version).pieces
+        jobs = [Job(pieces.piece(recipe.cuts[number]), self.path, work, number, here) for number in numbers]
+        if here or executor is not None:
+            _jobs.run(jobs, "Saving", 1, executor)
+        else:
+            _jobs.run_in_processes(jobs, "Saving", workers)
+
+    def _publish(self, recipe: Recipe, notes: list[Done]) -> None:
+        parts = tuple(note.part for note in notes if note.part)
+        records = sum(batch.records for part in parts for batch in part.batches)
+        manifest = Manifest(
+            FORMAT, Manifest.VERSION, _key(recipe), records, parts, tuple(note.sample for note in notes)
+        )
+        with locked(self._lock), temporary(self.path / MANIFEST) as file:
+            self._recipe()
+            file.write(_json(manifest))
+            file.flush()
+            os.fsync(file.fileno())
+            try:
+                # The first stands, so that all ranks read the same parts even if a function draws random numbers.
+                os.link(file.name, self.path / MANIFEST)
+            except OSError:
+                if not (self.path / MANIFEST).exists():  # The file system has no links.
+                    file.close()
+                    publish(Path(file.name), self.path / MANIFEST)
+
+    def _clear_up(self) -> None:
+        """Delete the notes, and the parts that the manifest does not list: those overwritten, or made twice."""
+        if not (works := list((self.path / OWN).glob("work-*"))):
+            return
+        with suppress(CacheError), locked(self._lock):
+            if manifest := stored(self.path / MANIFEST, Manifest):
+                for name in set(filter(_PART.fullmatch, os.listdir(self.path))) - {
+                    part.file for part in manifest.parts
+                }:
+                    for path in (self.path / name, *(self.path / OWN).glob(f"{name}.*")):
+                        path.unlink(missing_ok=True)
+                for work in works:
+                    shutil.rmtree(work, ignore_errors=True)
+
+
+def _json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
+
+
+def _key(recipe: Recipe) -> str:
+    return digest(msgspec.json.encode([recipe.steps, recipe.cuts]))
+
+
+def _difference(recipe: Recipe, steps: tuple[str, ...]) -> str:
+    """The first line that each lacks or, where only their order differs, that stands in another place."""
+    moved = next((pair for pair in zip(recipe.steps, steps, strict=False) if pair[0] != pair[1]), ("", ""))
+    then, now = set(recipe.steps), set(steps)
+    before = next((line for line in recipe.steps if line not in now), "nothing else" if now - then else moved[0])
+    after = next((line for line in steps if line not in then), "nothing else" if then - now else moved[1])
+    return f"\n  Then: {before}\n  Now:  {after}"

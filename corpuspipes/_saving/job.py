@@ -1,0 +1,130 @@
+"""One job of a save: read a piece of the chain, write its part, and leave a note that it is done."""
+
+import hashlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from tqdm import tqdm
+
+from corpuspipes._errors import CorpusError
+from corpuspipes._leaves.saved import tagged
+from corpuspipes._leaves.saved.leaf import receipt_of
+from corpuspipes._leaves.saved.manifest import MANIFEST, Part, Sample
+from corpuspipes._leaves.saved.writer import PartWriter
+from corpuspipes._ops.base import Node
+from corpuspipes._ops.shard import ShardSpec
+from corpuspipes._saving.tracing import Traced, Tracer, Trail
+from corpuspipes._storage.atomic import locked, writing
+
+_SAMPLE_INPUTS = 2048
+_SAMPLE_BYTES = 1 << 16
+
+
+class Done(msgspec.Struct, frozen=True):
+    part: Part | None
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one job reads. It is `alone` if its stages treat each record alone."""
+
+    tree: Node
+    alone: bool
+    seed: int
+
+    def read(self, tracer: Tracer) -> Traced:
+        return tracer.read(self.tree, ShardSpec.of(self.seed))
+
+    def still_gives(self, sample: Sample) -> bool:
+        """A filter may drop every record, so the sample ends with the inputs wherever those can be cut off."""
+        sampler, tracer = (
+            _Sampler(self.alone, sample.inputs, sys.maxsize),
+            Tracer(sample.inputs if self.alone else None),
+        )
+        for _ in sampler.watch(islice(self.read(tracer), None if self.alone else sample.inputs), tracer):
+            pass
+        return sampler.sample() == sample
+
+
+class _Sampler:
+    def __init__(self, alone: bool, inputs: int = _SAMPLE_INPUTS, room: int = _SAMPLE_BYTES) -> None:
+        self._alone, self._inputs, self._room, self._hash = alone, inputs, room, hashlib.sha256()
+
+    def watch(self, traced: Traced, tracer: Tracer) -> Traced:
+        return chain(self._sampled(traced, tracer), traced)
+
+    def _sampled(self, traced: Traced, tracer: Tracer) -> Traced:
+        previous = -1
+        for number, (record, trail) in enumerate(traced):
+            source = trail[0] if self._alone else number
+            if self._room <= 0 and source != previous:
+                self._inputs = min(self._inputs, source)
+            if source >= self._inputs:
+                yield record, trail
+                break
+            text, previous = _as_json(record, trail, tracer), source
+            self._hash.update(text + b"\n")
+            self._room -= len(text)
+            yield record, trail
+
+    def sample(self) -> Sample:
+        return Sample(self._inputs, self._hash.hexdigest()[:16])
+
+
+def _as_json(record: object, trail: Trail, tracer: Tracer) -> bytes:
+    try:
+        return tagged.dumps(record)
+    except tagged.Unstorable as reason:
+        raise CorpusError(f"save cannot store what the chain made of {tracer.name(trail)}: {reason}.") from None
+
+
+def done(folder: Path, work: Path, number: int) -> Done | None:
+    try:
+        note = msgspec.json.decode((work / f"{number}.json").read_bytes(), type=Done)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    return note if note.part is None or receipt_of(folder, note.part) else None
+
+
+@dataclass(frozen=True)
+class Job:
+    piece: Piece
+    folder: Path
+    work: Path
+    number: int
+    shows_progress: bool
+
+    def __call__(self) -> None:
+        note = self.work / f"{self.number}.json"
+        try:
+            with locked(note):
+                if not (self.folder / MANIFEST).exists() and not done(self.folder, self.work, self.number):
+                    result = self._write()
+                    with writing(note) as file:
+                        file.write(msgspec.json.encode(result))
+        except OSError:
+            if not (self.folder / MANIFEST).exists():  # Otherwise another process has finished, and cleared up.
+                raise
+
+    def _write(self) -> Done:
+        tracer, sampler = Tracer(), _Sampler(self.piece.alone)
+        traced: Iterator[Any] = sampler.watch(self.piece.read(tracer), tracer)
+        hidden = None if self.shows_progress else True
+        bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)
+        with PartWriter(self.work / str(self.number)) as writer, bar:
+            while block := list(islice(traced, writer.block)):
+                records, trails = [record for record, _ in block], [trail for _, trail in block]
+                try:
+                    writer.add(records, tracer.origins(trails))
+                except tagged.Unstorable:
+                    for record, trail in block:
+                        _as_json(record, trail, tracer)
+                    raise
+                bar.update(len(block))
+            return Done(writer.finish(self.folder, self.number), sampler.sample())

@@ -1,0 +1,179 @@
+"""Reads a tree, and keeps track of the source records that went into each record.
+
+Source records are numbered as they are met. A record's trail holds their numbers, and is empty after a stage that
+regroups records in a way that we cannot follow.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from functools import partial
+from itertools import chain, count, islice, repeat
+from typing import Any
+
+import numpy as np
+
+from corpuspipes._errors import CorpusError
+from corpuspipes._index.base import Index, grouped
+from corpuspipes._index.origins import Origins
+from corpuspipes._ops.base import Node, Op, Origin, Sees
+from corpuspipes._ops.ordering import SetShuffle
+from corpuspipes._ops.packing import Pack
+from corpuspipes._ops.shard import ShardSpec
+from corpuspipes._storage.atomic import Busy
+
+Trail = tuple[int, ...]
+Traced = Iterator[tuple[Any, Trail]]
+
+_ROOM = 1 << 44  # The numbers that are kept free for a source until its length is known.
+
+
+def is_followed(op: Op) -> bool:
+    """Whether a tracer reads the inputs of this stream itself. `set_shuffle` changes how those are to be read."""
+    return (op.origin is Origin.MOVED or type(op).stream is not Op.stream) and not isinstance(op, SetShuffle)
+
+
+class _Pairs(Op):
+    """A source of records with their trails."""
+
+    sees = Sees.WHOLE
+
+    def __init__(self, read: Callable[[ShardSpec], Traced]) -> None:
+        self._read = read
+
+    def read(self, node: Node, shard: ShardSpec) -> Traced:
+        return self._read(shard)
+
+
+class Tracer:
+    """With a `limit`, sources that follow each other end after that many records in all."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        self._limit, self._free = limit, 0
+        self._firsts: list[int] = []
+        self._sources: list[Index[Any]] = []
+        self._reported: BaseException | None = None
+        self._trees: dict[Node, Node] = {}
+
+    def read(self, node: Node, shard: ShardSpec) -> Traced:
+        return self._traced(node).read(shard)
+
+    def _traced(self, node: Node) -> Node:
+        """The same tree over records with their trails, which an op that only moves records takes as they are."""
+        if node not in self._trees:
+            moves = not node.seeks and node.op.origin is Origin.MOVED and is_followed(node.op)
+            traced = node.over(map(self._traced, node.inputs)) if moves else Node(_Pairs(partial(self._made, node)))
+            self._trees[node] = traced
+        return self._trees[node]
+
+    def _made(self, node: Node, shard: ShardSpec) -> Traced:
+        op = node.op
+        if node.seeks:
+            return self._source(node, shard)
+        if not is_followed(op):
+            return zip(node.read(shard), repeat(()))
+        inputs = [self.read(each, shard.whole() if op.sees is Sees.WHOLE else shard) for each in node.inputs]
+        if op.origin is Origin.SAME_PLACE:
+            return self._in_batches(op, *inputs)
+        return self._in_rows(op, *inputs) if isinstance(op, Pack) else self._through(op, inputs)
+
+    def origins(self, trails: Sequence[Trail]) -> Origins:
+        numbers = np.fromiter(chain.from_iterable(trails), np.int64)
+        asked = np.arange(len(trails)).repeat(list(map(len, trails)))
+        pieces = []
+        for source, which in grouped(np.searchsorted(self._firsts, numbers, "right") - 1) if len(numbers) else ():
+            try:
+                found = self._sources[source].locate(numbers[which] - self._firsts[source])
+            except CorpusError as error:
+                if type(error) is not CorpusError:  # Anything but "these records' origins are not kept".
+                    raise
+            else:
+                pieces.append(found.renumbered(which))
+        return Origins.merged(pieces).renumbered(asked)
+
+    def name(self, trail: Trail) -> str:
+        places = [f"record {number} of {file}" for file, number in self.origins([trail]).lists(1)[0][:3]]
+        return " with ".join(places) or (f"record {trail[0] % _ROOM} of this job" if trail else "a record")
+
+    def _source(self, node: Node, shard: ShardSpec) -> Traced:
+        first, numbers = self._free, count(self._free)
+        if self._limit is not None and first >= self._limit:
+            return
+        try:
+            index = node.open(shard.epoch)
+            self._firsts.append(first)
+            self._sources.append(index)
+            self._free += _ROOM
+            records = index if self._limit is None else islice(index, self._limit - first)
+            yield from zip(records, zip(numbers), strict=False)
+        except (CorpusError, OSError) as error:  # It names its own file.
+            self._reported = error
+            raise
+        except Exception as error:
+            self._fail(error, (next(numbers),))
+        if self._free == first + _ROOM:
+            self._free = next(numbers)
+
+    def _through(self, op: Op, inputs: Sequence[Traced]) -> Traced:
+        latest: list[Trail] = [()] * len(inputs)
+        group: list[int] = []
+        keeps_latest, groups = op.origin is Origin.LATEST, op.origin is Origin.SINCE
+
+        def feed(side: int, traced: Traced) -> Iterator[Any]:
+            for record, latest[side] in traced:
+                if groups:
+                    group.extend(latest[side])
+                yield record
+
+        try:
+            for record in op.stream(*map(feed, count(), inputs)):
+                if keeps_latest:
+                    yield record, latest[0] if len(latest) == 1 else sum(latest, ())
+                else:
+                    yield record, tuple(group)
+                    group.clear()
+        except Exception as error:
+            self._fail(error, sum(latest, ()), "at" if keeps_latest else "in the batch that ends with")
+
+    def _in_batches(self, op: Any, traced: Traced) -> Traced:
+        while batch := list(islice(traced, op.batch_size)):
+            records, trails = zip(*batch, strict=True)
+            try:
+                results = list(op.stream(iter(records)))
+            except Exception as error:
+                self._blame(op, batch)
+                self._fail(error, trails[-1], "in the batch that ends with")
+            yield from zip(results, trails, strict=True)
+
+    def _in_rows(self, op: Pack, traced: Traced) -> Traced:
+        waiting: deque[tuple[int, Trail]] = deque()  # For each document, how many tokens lie before its end.
+
+        def feed() -> Traced:
+            end = 0
+            for document, trail in traced:
+                if isinstance(document, Sized) and len(document):
+                    waiting.append((end := end + len(document), trail))
+                yield document, trail
+
+        for end, (row, _) in zip(count(op.size, op.size), self._through(op, [feed()])):
+            inside: list[int] = []
+            while waiting and waiting[0][0] < end:
+                inside += waiting.popleft()[1]
+            if waiting:  # The one with the row's last token, which may go on in the next.
+                inside += (waiting.popleft() if waiting[0][0] == end else waiting[0])[1]
+            yield row, tuple(inside)
+
+    def _blame(self, op: Op, batch: Iterable[tuple[Any, Trail]]) -> None:
+        for record, trail in batch:
+            try:
+                list(op.stream(iter([record])))
+            except Exception as error:
+                self._fail(error, trail)
+
+    def _fail(self, error: Exception, trail: Trail, where: str = "at") -> None:
+        if error is self._reported or isinstance(error, Busy):
+            raise error
+        cause = error if isinstance(error, CorpusError) else f"{type(error).__name__}: {error}"
+        self._reported = CorpusError(
+            f"save stopped {where} {self.name(trail)}. {cause}\nFinished parts are kept. Mend that, and save again."
+        )
+        raise self._reported from error
