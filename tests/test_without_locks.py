@@ -85,14 +85,14 @@ def test_a_download_that_is_overtaken_uses_the_winners_file(download, server, tm
 
 @pytest.mark.parametrize(
     ("writer", "age", "continued"),
-    [("", 0, True), (f".{ELSEWHERE}.download", 100, True), (f".{ELSEWHERE}.download", 0, False)],
-    ids=["the first release's", "idle on another machine", "being written on another machine"],
+    [(f".{ELSEWHERE}.download", 100, True), (f".{ELSEWHERE}.download", 0, False)],
+    ids=["idle on another machine", "being written on another machine"],
 )
 def test_anothers_partial_download_is_continued_out_of_its_reach(download, server, tmp_path, writer, age, continued):
     (tmp_path / "corpuspipes").mkdir()
     stem = f"{digest((('download', 'a.txt'),))}-a.txt.{digest(server.url('a.txt'))}"
     partial = tmp_path / "corpuspipes" / f"{stem}{writer}.part"
-    note = {"version": 1, "validator": f'"{md5(DATA)}"', "size": len(DATA), "gzipped": False}
+    note = {"version": 1, "validator": f'"{md5(DATA)}"', "size": len(DATA), "codings": [], "received": 0}
     Path(f"{partial}.json").write_text(json.dumps(note))
     partial.write_bytes(DATA[:5000])
     os.utime(partial, (time.time() - age,) * 2)
@@ -107,7 +107,6 @@ def test_anothers_partial_download_is_continued_out_of_its_reach(download, serve
 def test_only_abandoned_temporary_files_are_cleared(tmp_path):
     names = {
         "dead": f"b.{Child(writers.new_writer).result()}.part",
-        "the first release's": "a.part",
         "long idle": f"c.{ELSEWHERE}.part",
         "alive": f"d.{writers.new_writer()}.part",
         "elsewhere": f"e.{ELSEWHERE}.part",
@@ -142,12 +141,9 @@ def test_a_living_process_keeps_its_scratch_folder(tmp_path, locks):
         pickled, folder = start()
         Child(killed).result()
         _, last = Child(untidy).result()
-        assert set(tmp_path.iterdir()) == {folder, last, released}
+        assert set(tmp_path.iterdir()) == {folder, last}
         return pickle.loads(pickled)[2]
 
-    released = tmp_path / "corpuspipes-scratch-released"  # Whether its owner lives cannot be told.
-    released.mkdir(0o700)
-    (released / "lease").write_text("held")
     with faults.locks_that_are(locks):
         assert Child(living).result() == "c"
 

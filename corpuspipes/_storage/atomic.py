@@ -97,12 +97,6 @@ def try_lock(file: BinaryIO) -> bool:
     return True
 
 
-def locks_exclude(held: Path) -> bool:
-    """Whether the lock that we hold on a file keeps others out."""
-    with open(held, "ab") as file:
-        return not try_lock(file)
-
-
 def _acquire(file: BinaryIO, target: Path) -> None:
     notice_at = time.monotonic() + _SECONDS_BEFORE_NOTICE
     while _holders.setdefault(target, file) is not file or not try_lock(file):
@@ -118,7 +112,6 @@ def _acquire(file: BinaryIO, target: Path) -> None:
 def temporary(target: Path) -> Iterator[BinaryIO]:
     """A new file beside `target` that no other writer touches. It is deleted after the block, unless it was renamed."""
     sweep(target.parent)
-    beside(target, ".part").unlink(missing_ok=True)  # Where the first release wrote.
     path = beside(target, f".{new_writer()}.part")
     try:
         with open(path, "x+b") as file:

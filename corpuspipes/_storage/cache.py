@@ -69,7 +69,7 @@ def held_in(folder: Path) -> list[Held]:
             held.append(_with_receipt(kind, own / name, own / f"{name}.json", receipt))
         elif not name.endswith(".lock"):
             with suppress(OSError):  # It has just gone.
-                held.append(_without_receipt(own / name, names))
+                held.append(_without_receipt(own / name))
     return sorted(filter(None, held), key=lambda item: item[:2])
 
 
@@ -93,18 +93,13 @@ def _with_receipt(kind: Kind, path: Path, place: Path, receipt: Receipt) -> Held
     return None
 
 
-def _without_receipt(path: Path, names: set[str]) -> Held | None:
+def _without_receipt(path: Path) -> Held | None:
     status, lock = path.stat(), None
     if writer := writer_of(path.name):
         kind = Kind.LEFTOVER if is_abandoned(path, writer) else Kind.UNFINISHED
     elif partial := PARTIAL.search(path.name):
-        kind = Kind.UNFINISHED if partial["writer"] and not is_abandoned(path, partial["writer"]) else Kind.DOWNLOAD
+        kind = Kind.DOWNLOAD if is_abandoned(path, partial["writer"]) else Kind.UNFINISHED
         lock = path.with_name(f"{path.name[: partial.start()]}.json")
-    elif path.suffix == ".part":  # The first release's writers are known only by their locks.
-        target = next((name for name in (path.stem, f"{path.stem}.json") if f"{name}.lock" in names), None)
-        if target is None:
-            return None
-        kind, lock = Kind.LEFTOVER, path.with_name(target)
     else:
         with open(path, "rb") as file:
             start = file.read(64)

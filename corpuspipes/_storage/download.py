@@ -26,7 +26,7 @@ from corpuspipes._storage.retry import NOT_THE_FILE, Refused, offline
 from corpuspipes._storage.sources import Source, compare
 
 if TYPE_CHECKING:
-    from corpuspipes._storage.http import Transfer
+    from corpuspipes._storage.http_download import Transfer
 
 
 class _WrongBytes(Refused):
@@ -204,9 +204,12 @@ class Download(File):
 
     def _bring(self, url: str, hashes: tuple[str, ...], partial: Path) -> str:
         """Fill `partial` from a URL or path, and return its origin."""
-        from corpuspipes._storage.http import Transfer
+        from corpuspipes._storage.http import Client
+        from corpuspipes._storage.http_download import Transfer
 
-        transfer = Transfer(url, partial, self.name, bool(hashes), self._checkable(), self.timeout, self.retries)
+        transfer = Transfer(
+            Client(url, None, self.timeout, self.retries), partial, self.name, bool(hashes), self._checkable()
+        )
         restarted = False
         while True:
             if urlsplit(url).scheme in ("http", "https"):

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from corpuspipes._errors import DownloadError
 from corpuspipes._hashing import digest
-from corpuspipes._storage import retry
-from corpuspipes._storage.stores import RETRIES, SAMPLE_BYTES, Remote, Version, sample_tag, shown
+from corpuspipes._storage.retry import RETRIES, Again, persistently
+from corpuspipes._storage.stores import SAMPLE_BYTES, Remote, Version, sample_tag, shown
 
 T = TypeVar("T")
 
@@ -98,22 +97,22 @@ class FsspecFile(Remote):
     def _call(self, work: Callable[[Any, str], T]) -> T:
         """Each store's own client has retried what it knows to be passing. A cut body is left to us."""
         self._require_network()
-        for failures in range(1, RETRIES + 2):
-            advice = "Check the URL and storage_options=."
+
+        def attempt() -> Iterator[T]:
             try:
                 store, path = _store(self.url, self.options)
-                return work(store, self.path or path)
-            except Exception as error:  # Each store has errors of its own.
-                kind, cause = type(error), f"{type(error).__name__}: {error}"
-            if issubclass(kind, FileNotFoundError) and self.seen:
-                raise self._changed()
-            if issubclass(kind, ImportError):
-                advice = "Install corpuspipes[remote], and the store's own package, such as s3fs or gcsfs."
-            if not issubclass(kind, ConnectionError | TimeoutError) or failures > RETRIES:
-                break
-            retry.back_off(failures)
-        failure: DownloadError = self._failed(cause, advice)
-        raise failure
+                yield work(store, self.path or path)
+            except (ConnectionError, TimeoutError) as error:
+                raise Again(f"{type(error).__name__}: {error}") from None
+
+        try:
+            return next(persistently(attempt, lambda: 0, RETRIES))
+        except Exception as error:  # Each store has errors of its own.
+            kind, cause = type(error), error if isinstance(error, Again) else f"{type(error).__name__}: {error}"
+        if issubclass(kind, FileNotFoundError) and self.seen:
+            raise self._changed()
+        install = "Install corpuspipes[remote], and the store's own package, such as s3fs or gcsfs."
+        raise self._failed(cause, install if issubclass(kind, ImportError) else "Check the URL and storage_options=.")
 
 
 def _store(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:

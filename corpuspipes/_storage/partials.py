@@ -14,8 +14,7 @@ from pathlib import Path
 from corpuspipes._storage.atomic import beside
 from corpuspipes._storage.writers import WRITER, is_alive, new_writer, nobody
 
-# The first release named no writer.
-PARTIAL = re.compile(rf"\.[0-9a-f]{{16}}(?:\.(?P<writer>{WRITER})\.download)?\.part(?P<extra>\.json|\.gz|\.part)?$")
+PARTIAL = re.compile(rf"\.[0-9a-f]{{16}}\.(?P<writer>{WRITER})\.download\.part(?P<note>\.json)?$")
 _IDLE_SECONDS = 60
 
 
@@ -46,16 +45,16 @@ def own_partial(stem: Path, checkable: bool) -> Iterator[Path]:
 def clear(stem: Path, but: Path, living: bool) -> None:
     """Delete the other partial files and their notes. A living writer that misses its own looks for the whole file."""
     for path, writer, _ in _partials(stem):
-        if path != but and (living or not writer or is_alive(writer) is False):
+        if path != but and (living or is_alive(writer) is False):
             with suppress(OSError):
                 path.unlink()
 
 
-def _partials(stem: Path) -> Iterator[tuple[Path, str | None, bool]]:
+def _partials(stem: Path) -> Iterator[tuple[Path, str, bool]]:
     """Each file, its writer, and whether it holds the download's bytes."""
     for path in stem.parent.glob(glob.escape(stem.name) + ".*"):
         if match := PARTIAL.search(path.name):
-            yield path, match["writer"], not match["extra"]
+            yield path, match["writer"], not match["note"]
 
 
 def _take_over(stem: Path, mine: Path, checkable: bool) -> None:
@@ -63,10 +62,10 @@ def _take_over(stem: Path, mine: Path, checkable: bool) -> None:
     if not found:
         return
     path, writer = max(found, key=lambda pair: pair[0].stat().st_size)
-    alive = is_alive(writer) if writer else None
+    alive = is_alive(writer)
     if alive is False:
         _move(path, mine)
-    elif not writer or time.time() - path.stat().st_mtime > _IDLE_SECONDS:
+    elif time.time() - path.stat().st_mtime > _IDLE_SECONDS:
         _copy(path, mine)  # Its writer may yet wake and append through its descriptor, so a rename is not safe.
         forget(path)
     elif alive or checkable:  # What another machine is writing may show holes here.

@@ -1,16 +1,16 @@
-"""Which HTTP replies are asked for again, and after how long."""
+"""Which failures are tried again, and after how long."""
 
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    import requests
+T = TypeVar("T")
 
+RETRIES = 4
 # 520 to 524 are Cloudflare's words for 502 and 504.
 TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 NOT_THE_FILE = "the reply is an HTML page, not the file"
@@ -19,24 +19,31 @@ _MAX_WAIT_SECONDS = 310  # Hugging Face counts requests in windows of five minut
 
 
 class Refused(Exception):
-    """This source will not give the file, however often it is asked. The message is the cause."""
+    """This source has not given the file. The message is the cause, and `status` that of an HTTP reply."""
+
+    def __init__(self, cause: str, status: int | None = None, wait: float = 0) -> None:
+        super().__init__(cause)
+        self.status, self.wait = status, wait
 
 
-def retrying_session(retries: int) -> "requests.Session":
-    """A session that repeats a request after a failed connection or a transient status. A cut body is the caller's."""
-    import requests
-    import urllib3
+class Again(Refused):
+    """Another request may do better, after `wait` seconds if the server named some."""
 
-    class Retry(urllib3.Retry):
-        def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
-            return wait_asked(response.headers) or None
 
-    retry = Retry(total=retries, backoff_factor=_BACKOFF_SECONDS, status_forcelist=TRANSIENT, raise_on_status=False)
-    session = requests.Session()
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
-    session.headers["Accept-Encoding"] = "identity"  # Ranges and hashes count the file's own bytes.
-    return session
+def persistently(attempt: Callable[[], Iterator[T]], progress: Callable[[], int], retries: int) -> Iterator[T]:
+    """What each attempt yields, until one ends well. A long transfer may be cut any number of times as it gets on."""
+    failures, furthest = 0, progress()
+    while True:
+        try:
+            yield from attempt()
+            return
+        except Again as error:
+            failures, furthest = (0, progress()) if progress() > furthest else (failures + 1, furthest)
+            if failures > retries:
+                raise
+            wait = error.wait or (failures > 1) * min(_BACKOFF_SECONDS * 2**failures, _MAX_WAIT_SECONDS)
+        if wait:
+            time.sleep(wait)
 
 
 def offline() -> bool:
@@ -46,11 +53,6 @@ def offline() -> bool:
 def wait_asked(headers: Mapping[str, str]) -> float:
     """The seconds that a reply asks us to wait, or 0."""
     return max(min(_retry_after(headers) or _until_quota_returns(headers), _MAX_WAIT_SECONDS), 0)
-
-
-def back_off(failures: int) -> None:
-    """Wait after so many failures in a row."""
-    time.sleep(min(_BACKOFF_SECONDS * (2**failures - 1), _MAX_WAIT_SECONDS))
 
 
 def http_date(text: str | None) -> int | None:

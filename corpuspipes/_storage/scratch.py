@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from corpuspipes._errors import CacheError
-from corpuspipes._storage.atomic import locks_exclude, try_lock
+from corpuspipes._storage.atomic import try_lock
 from corpuspipes._storage.writers import WRITER, is_abandoned, new_writer
 
 _PREFIX = "corpuspipes-scratch-"
@@ -62,11 +62,7 @@ def _sweep(ours: Path) -> None:
             require_private(folder)
             with open(folder / "lease", "r+b") as lease:
                 owner = lease.read().decode("latin-1") if try_lock(lease) else ""  # Empty while it is being taken.
-            if re.fullmatch(WRITER, owner):
-                abandoned = is_abandoned(folder / "lease", owner, _LONGEST_RUN_SECONDS)
-            else:  # The first release named no owner, and has only its lock to speak for it.
-                abandoned = bool(owner) and locks_exclude(ours / "lease")
-            if abandoned:
+            if re.fullmatch(WRITER, owner) and is_abandoned(folder / "lease", owner, _LONGEST_RUN_SECONDS):
                 shutil.rmtree(folder)
 
 

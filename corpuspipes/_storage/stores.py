@@ -10,7 +10,6 @@ from zlib import crc32
 from corpuspipes._errors import DownloadError, FileChanged
 from corpuspipes._storage.retry import offline
 
-RETRIES = 4
 CONNECTIONS = 32
 SAMPLE_BYTES = 1 << 14
 
