@@ -14,9 +14,9 @@ from corpuspipes._errors import (
 from corpuspipes._loaders import adapters as _adapters  # noqa: F401 - importing it installs them
 from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._reader import DatasetReader
+from corpuspipes.datapipes._binary_readers import load
 from corpuspipes.datapipes._collate import collate_packed
 from corpuspipes.datapipes._listing import files
-from corpuspipes.datapipes._loading import load
 from corpuspipes.datapipes._mix import mix
 from corpuspipes.datapipes._pipe import Records
 

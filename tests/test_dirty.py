@@ -166,7 +166,7 @@ def test_the_stored_list_is_made_again_when_it_is_damaged_or_stale(file, torch_h
 
 
 def test_a_stored_list_of_version_1_opens_without_being_made_again(tmp_path):
-    from corpuspipes._leaves.text import sifted
+    from corpuspipes._leaves.text import skipping
 
     path = shutil.copy(ROOT / "tests/stored/skipped-1/dirty.jsonl", tmp_path)
     with pytest.warns(UserWarning):
@@ -174,7 +174,7 @@ def test_a_stored_list_of_version_1_opens_without_being_made_again(tmp_path):
     (stored,) = tmp_path.rglob("*.skipped")
     shutil.copy(ROOT / "tests/stored/skipped-1/dirty.jsonl.skipped", stored)
     with pytest.warns(UserWarning, match="left out 2 of 5"), pytest.MonkeyPatch.context() as patch:
-        patch.delattr(sifted, "_make")
+        patch.delattr(skipping, "_make")
         assert list(cp.files(path, index_dir=tmp_path).read_jsonl(on_error="skip").skip(1)) == [2, 4]
 
 

@@ -67,7 +67,9 @@ def test_a_warm_corpus_opens_only_what_is_read(corpus, opened, suffix):
     warm = pipe()
     assert len(warm) == 240 and cp.ResumableLoader(warm, 4).state_dict() == cold
     leaves = warm._tree.open(Epoch(None)).parts
-    assert [(leaf.block_starts().tolist(), leaf.is_dear) for leaf in leaves] == [([0], suffix == "parquet")] * 12
+    assert [(leaf.block_starts().tolist(), leaf.is_slow_to_seek) for leaf in leaves] == [
+        ([0], suffix == "parquet")
+    ] * 12
     assert not [name for name in opened if name.endswith(suffix)]
     assert warm.to_map_dataset()[45] == ROWS[45]
     assert [name for name in opened if name.endswith(suffix)] == [f"02.{suffix}"]
@@ -81,7 +83,7 @@ def test_blocks_depend_on_the_content_alone(tmp_path):
     for keep in ("compressed", "plain", "plain"):
         leaves = cp.files(tmp_path / "*.jsonl*", keep=keep).read_jsonl()._tree.open(Epoch(None)).parts
         assert [leaf.block_starts().tolist() for leaf in leaves] == [[0, 1000, 2000]] * 2
-        assert [leaf.is_dear for leaf in leaves] == [False, True]
+        assert [leaf.is_slow_to_seek for leaf in leaves] == [False, True]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "gz"])

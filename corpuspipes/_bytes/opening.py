@@ -44,10 +44,10 @@ def fixed(file: File) -> File:
     return file if first.is_remote or first.mark() else file.pinned()
 
 
-def is_dear(file: File) -> bool:
+def is_slow_to_seek(file: File) -> bool:
     """Whether the file is compressed or remote as it is published."""
     if isinstance(file, Filtered):
-        return isinstance(file.step, Decompress) or is_dear(file.inputs[0])
+        return isinstance(file.step, Decompress) or is_slow_to_seek(file.inputs[0])
     return file.is_remote
 
 
@@ -63,4 +63,4 @@ def _stays_compressed(file: File) -> bool:
     if keep == "compressed" or framed(file).receipt():
         return True
     # One shard stands for the rest, so that the choice touches no other file.
-    return is_dear(file) and file.stored_size() * file.one_of > _LARGEST_KEPT_PLAIN
+    return is_slow_to_seek(file) and file.stored_size() * file.one_of > _LARGEST_KEPT_PLAIN

@@ -7,8 +7,8 @@ from corpuspipes._cli.arguments import with_flags
 from corpuspipes._cli.inventory import reads
 from corpuspipes._errors import CorpusError
 from corpuspipes._leaves.base import Reader
+from corpuspipes._leaves.text.bad_records import Bad
 from corpuspipes._leaves.text.reader import TextReader
-from corpuspipes._leaves.text.sifting import Bad
 from corpuspipes._storage.files import File
 from corpuspipes.datapipes._pipe import Records
 
@@ -33,4 +33,4 @@ def failures(pipe: Records[Any]) -> Iterator[bool]:
 
 
 def _outcomes(reader: Reader[Any], file: File) -> Iterator[list[Any] | Bad]:
-    return reader.sift(file) if isinstance(reader, TextReader) else ([record] for record in reader.open(file))
+    return reader.good_and_bad(file) if isinstance(reader, TextReader) else ([record] for record in reader.open(file))

@@ -34,7 +34,7 @@ class Conll(RunFormat[list[list[str]]]):
     numbered: bool = False  # The first column numbers each sentence's words, so "1-2" there is not a word.
     is_u: bool = False  # It is CoNLL-U, whatever the shape of its comments.
     varies: bool = False  # Sentences that count their tokens differ in width.
-    new_comments: bool = False  # It has comments that the first release indexed as tokens.
+    new_comments: bool = False  # It has comments that look like tokens, so its checkpoints have another key.
 
     runaway_advice = "Sentences must be parted by blank lines."
 

@@ -100,6 +100,10 @@ class Routed(Index[T_co]):
     def part(self, owner: int) -> Index[T_co]:
         return self.parts[owner]
 
+    def get(self, position: int) -> T_co:
+        owners, places = self.route(np.array([position]))
+        return self.part(0 if owners is None else int(owners[0])).get(int(places[0]))
+
     def read(self, positions: Positions) -> Iterator[T_co]:
         return by_chunk(positions, self._gather, self.chunk)
 

@@ -1,7 +1,7 @@
-"""The shuffle by blocks, for files in which one random read is dear. Loader states depend on its orders.
+"""The shuffle by blocks, for files in which one random read is slow. Loader states depend on its orders.
 
 The blocks are cut into strata of neighbours. A window takes one random block from each, and its records are permuted.
-A stratum finishes one dear file before it starts the next, so a reader has about as many live as there are strata.
+A stratum finishes one slow file before it starts the next, so a reader has about as many live as there are strata.
 """
 
 from bisect import bisect_right
@@ -13,10 +13,10 @@ import numpy as np
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
-from corpuspipes._index.choices import Transformed
 from corpuspipes._index.iterators import joined
+from corpuspipes._index.one_to_one import Transformed
 from corpuspipes._index.shuffling import Permuted, scramble
-from corpuspipes._index.views import Concat, Mapped, Slice
+from corpuspipes._index.views import Concat, Slice
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def _blocks_of(index: Index[Any]) -> tuple[Array, Array]:
     """Each block's first position, and 1 where a block starts a file or is cheap to come back to."""
     if hasattr(index, "block_starts"):
         starts: Array = index.block_starts()
-        return starts, ((starts == 0) | (not getattr(index, "is_dear", False))).astype(np.int64)
+        return starts, ((starts == 0) | (not getattr(index, "is_slow_to_seek", False))).astype(np.int64)
     if isinstance(index, Concat):
         len(index)
         found = [(len(part), *_blocks_of(part)) for part in index.parts]
@@ -91,9 +91,6 @@ class BlockShuffled(Routed[T]):
     def identity(self) -> object:
         return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())
 
-    def get(self, position: int) -> T:
-        return self.source.get(int(self.route(np.array([position]))[1][0]))
-
     def route(self, positions: Array) -> tuple[None, Array]:
         unpermuted = np.empty_like(positions)
         for window, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):
@@ -143,8 +140,6 @@ class BlockShuffled(Routed[T]):
 
 def block_shuffled(source: Index[T], seed: int, window: int) -> Index[T]:
     """Users' functions are moved after the shuffle, so that they run only for the records that are taken."""
-    if isinstance(source, Mapped):
-        return Mapped(block_shuffled(source.source, seed, window), source.function)
-    if isinstance(source, Transformed):
-        return Transformed(block_shuffled(source.source, seed, window), source.transform)
+    if type(source) is Transformed:
+        return Transformed(block_shuffled(source.source, seed, window), source.transform, source.function)
     return BlockShuffled(source, seed, window)

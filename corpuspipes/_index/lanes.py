@@ -61,9 +61,6 @@ class Laned(Routed[T]):
     def identity(self) -> object:
         return self.source.identity()
 
-    def get(self, position: int) -> T:
-        return self.source.get(int(self.route(np.array([position]))[1][0]))
-
     def _stretch(self, layout: Layout, number: int) -> tuple[int, int]:
         return max(self._bounds[number], layout.start), self._bounds[number + 1]
 

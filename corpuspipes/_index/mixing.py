@@ -11,7 +11,7 @@ import numpy as np
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import CHUNK, Array, Index, Positions, Routed, by_chunk
-from corpuspipes._index.turns import Turns
+from corpuspipes._index.interleaving import Interleaving
 from corpuspipes._index.views import Concat, Repeated
 
 T = TypeVar("T")
@@ -22,8 +22,8 @@ _WORTH_A_READ = 512  # Records from one source, which spread the fixed cost of a
 _LARGEST_CHUNK = 32 * CHUNK
 
 
-def _turns(sources: Sequence[Index[T]], weights: Weights) -> Turns:
-    return Turns(weights or [Fraction(len(source)) for source in sources])
+def _interleaving(sources: Sequence[Index[T]], weights: Weights) -> Interleaving:
+    return Interleaving(weights or [Fraction(len(source)) for source in sources])
 
 
 class Mix(Routed[T]):
@@ -31,28 +31,28 @@ class Mix(Routed[T]):
 
     def __init__(self, *sources: Index[T], weights: Weights) -> None:
         self.made_from(*sources)
-        self.turns, self.skipped = _turns(sources, weights), [0] * len(sources)
-        self.striped = len(self.turns.drawn) > 1 or sources[self.turns.drawn[0]].striped
-        self.chunk = min(max(self.chunk, _WORTH_A_READ * len(self.turns.drawn)), _LARGEST_CHUNK)
+        self.order, self.skipped = _interleaving(sources, weights), [0] * len(sources)
+        self.striped = len(self.order.drawn) > 1 or sources[self.order.drawn[0]].striped
+        self.chunk = min(max(self.chunk, _WORTH_A_READ * len(self.order.drawn)), _LARGEST_CHUNK)
 
     def __len__(self) -> int:
         return self.length
 
     @cached_property
     def length(self) -> int:
-        return self.turns.limit(lambda source: len(self.parts[source]))
+        return self.order.limit(lambda source: len(self.parts[source]))
 
     def usage(self) -> list[tuple[int, int]]:
         """How many records each source gives, and how many it has. One that gives none is not opened."""
-        counts = self.turns.counts(len(self))
+        counts = self.order.counts(len(self))
         return [(count, count and len(source)) for count, source in zip(counts, self.parts, strict=True)]
 
     def get(self, position: int) -> T:
-        source, place = self.turns.turn(position)
+        source, place = self.order.turn(position)
         return self.parts[source].get(self.skipped[source] + place)
 
     def route(self, positions: Array) -> tuple[Array, Array]:
-        owners, places = self.turns.route(positions)
+        owners, places = self.order.route(positions)
         return owners, places + np.array(self.skipped)[owners]
 
     def read(self, positions: Positions) -> Iterator[T]:
@@ -61,28 +61,28 @@ class Mix(Routed[T]):
         if not isinstance(positions, range) or positions.step > 1 or len(positions) < 8 * len(self.parts):
             return super().read(positions)
         # In order, each source is asked once for one range, which it can stream.
-        firsts, lasts = self.turns.counts(positions.start), self.turns.counts(positions.stop)
+        firsts, lasts = self.order.counts(positions.start), self.order.counts(positions.stop)
         readers = [
             source.read(range(skipped + first, skipped + last)) if first < last else iter(())
             for source, skipped, first, last in zip(self.parts, self.skipped, firsts, lasts, strict=True)
         ]
-        return by_chunk(positions, lambda chunk: (next(readers[i]) for i in self.turns.route(chunk)[0].tolist()))
+        return by_chunk(positions, lambda chunk: (next(readers[i]) for i in self.order.route(chunk)[0].tolist()))
 
     def fences(self) -> Sequence[int]:
         """Where a source that has phases of its own starts its next one."""
         found = {
-            bisect_left(range(len(self)), True, key=lambda n: self.turns.counts(n + 1)[i] > fence - self.skipped[i])
-            for i in self.turns.drawn
+            bisect_left(range(len(self)), True, key=lambda n: self.order.counts(n + 1)[i] > fence - self.skipped[i])
+            for i in self.order.drawn
             for fence in self.parts[i].fences()
             if fence > self.skipped[i]
         }
         return sorted(found - {0, len(self)}) if found else ()
 
     def identity(self) -> object:
-        return self.turns.identity(lambda source: self.parts[source].identity())
+        return self.order.identity(lambda source: self.parts[source].identity())
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self.parts[self.turns.drawn[0]]) if len(self.turns.drawn) == 1 else super().__iter__()
+        return iter(self.parts[self.order.drawn[0]]) if len(self.order.drawn) == 1 else super().__iter__()
 
 
 class _Phase(Mix[T]):
@@ -107,7 +107,7 @@ class Phases(Concat[T]):
         phases = [(length, weights or [Fraction(len(source)) for source in sources]) for length, weights in phases]
         taken = [[0] * len(sources)]
         for length, weights in phases:
-            counts = _turns(sources, weights).counts(length)
+            counts = _interleaving(sources, weights).counts(length)
             taken.append([before + count for before, count in zip(taken[-1], counts, strict=True)])
         self._counts = taken[-1]
         for name, (count, available) in zip(names, self.usage(), strict=True):

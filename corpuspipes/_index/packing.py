@@ -25,7 +25,7 @@ _TOKENS_AT_ONCE = 1 << 20
 _ROWS_WORTH_NUMPY = 8
 
 
-class _Former:
+class _RowMaker:
     """Makes rows. Padding has position 0 throughout, so that nothing is ever predicted from it or for it."""
 
     def __init__(self, size: int, pad: int | None, dtype: np.dtype[Any]) -> None:
@@ -43,22 +43,22 @@ class _Former:
 
 def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Row]:
     """What `Windows` gives, from one pass over documents that need not seek."""
-    former, pieces, room = _Former(size, pad, np.dtype(np.int64)), list[Integers](), size
+    maker, pieces, room = _RowMaker(size, pad, np.dtype(np.int64)), list[Integers](), size
     for number, record in enumerate(source):
         document = documents.as_ids(record, source, number)
         while len(document) >= room:
-            yield former.row([*pieces, document[:room]])
+            yield maker.row([*pieces, document[:room]])
             document, pieces, room = document[room:], [], size
         pieces.append(document)
         room -= len(document)
     if pad is not None and room < size:
-        yield former.row(pieces)
+        yield maker.row(pieces)
 
 
 class _Runs(NamedTuple):
     runs: list[documents.Run]
     starts: list[int]  # In tokens, and then the total.
-    former: _Former
+    maker: _RowMaker
     fences: list[int]
 
 
@@ -74,8 +74,8 @@ class Windows(Regrouped[Row, _Runs]):
         starts = [0, *accumulate(run.stop - run.start for run in runs)]
         stretches = list(self.stretches())[:-1]
         fences = accumulate(documents.count_tokens(Slice(self.source, *stretch)) for stretch in stretches)
-        former = _Former(self.size, self.pad, documents.token_type(self.source))
-        return _Runs(runs, starts, former, [tokens // self.size for tokens in fences])
+        maker = _RowMaker(self.size, self.pad, documents.token_type(self.source))
+        return _Runs(runs, starts, maker, [tokens // self.size for tokens in fences])
 
     def __len__(self) -> int:
         rows, rest = divmod(self.layout.starts[-1], self.size)
@@ -88,8 +88,8 @@ class Windows(Regrouped[Row, _Runs]):
         return ("pack", self.size, self.pad, self.layout.starts[-1], self.source.identity())
 
     def get(self, position: int) -> Row:
-        former = self.layout.former
-        ids, positions, ramp, end = former.blank.copy(), former.ramp.copy(), former.ramp, 0
+        maker = self.layout.maker
+        ids, positions, ramp, end = maker.blank.copy(), maker.ramp.copy(), maker.ramp, 0
         for run, start, stop in self._spans(position):
             at, end = end, end + stop - start
             ids[at:end] = run.tokens.read(start, stop)  # First, since that checks for a changed file.
@@ -114,9 +114,9 @@ class Windows(Regrouped[Row, _Runs]):
 
     def _gather(self, positions: Array) -> list[Row]:
         """`get` for many rows, which numpy copies from a map of their file."""
-        (runs, starts, former, _), size = self.layout, self.size
+        (runs, starts, maker, _), size = self.layout, self.size
         begins, bounds = positions * size, self._bounds
-        ids = np.empty((len(positions), size), former.blank.dtype)
+        ids = np.empty((len(positions), size), maker.blank.dtype)
         owners = bounds.searchsorted(begins, "right") - 1
         owners[begins + size > bounds[owners + 1]] = len(runs)  # The rows that go on in the next run, or are short.
         cuts: list[Integers] = [np.arange(0, ids.size + 1, size)]  # Where in `ids` a row or a document starts.
@@ -134,8 +134,8 @@ class Windows(Regrouped[Row, _Runs]):
             cuts.append(offsets[ranges(following, counts)] + np.repeat(rows * size - firsts, counts))
             tokens.mapped()  # Again, for a file that changed meanwhile.
         edges = np.sort(np.concatenate(cuts))
-        places = np.repeat((edges[:-1] % size).astype(former.ramp.dtype), np.diff(edges)).reshape(ids.shape)
-        np.subtract(former.ramp, places, out=places)
+        places = np.repeat((edges[:-1] % size).astype(maker.ramp.dtype), np.diff(edges)).reshape(ids.shape)
+        np.subtract(maker.ramp, places, out=places)
         found: list[Any] = [{"input_ids": one, "position_ids": other} for one, other in zip(ids, places, strict=True)]
         for row in others:
             found[row] = self.get(int(positions[row]))
@@ -180,7 +180,7 @@ class _Pieces(NamedTuple):
     documents: Array
     starts: Array
     sizes: Array
-    former: _Former
+    maker: _RowMaker
     fences: list[int]
 
 
@@ -198,8 +198,8 @@ class _Fitted(Regrouped[Row, _Pieces]):
             orders.append(order + first)
             counts.append(count)
         order, cuts = np.concatenate(orders), np.concatenate([[0], *counts]).cumsum()
-        former = _Former(self.size, self.pad, documents.token_type(self.source))
-        return _Pieces(cuts, numbers[order], starts[order], sizes[order], former, [*accumulate(map(len, counts))])
+        maker = _RowMaker(self.size, self.pad, documents.token_type(self.source))
+        return _Pieces(cuts, numbers[order], starts[order], sizes[order], maker, [*accumulate(map(len, counts))])
 
     def _cut(self, lengths: Array) -> tuple[Array, Array, Array]:
         """Each piece's document, start and size."""
@@ -248,7 +248,7 @@ class _Fitted(Regrouped[Row, _Pieces]):
         for count in counts.tolist():
             pieces, mask = list(islice(found, count)), np.zeros(self.size, np.uint8)
             mask[: sum(map(len, pieces))] = 1
-            yield layout.former.row(pieces) | {"attention_mask": mask}
+            yield layout.maker.row(pieces) | {"attention_mask": mask}
 
 
 def whole_documents(source: Index[Any], memo: Memo, size: int, pad: int, overflow: Overflow) -> Index[Row]:

@@ -1,5 +1,6 @@
 """Indexes made from others by arithmetic on positions."""
 
+import hashlib
 import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -52,33 +53,33 @@ class Slice(Routed[T]):
         return super().__iter__() if seeks else islice(self.source, self.stop)
 
 
-class Mapped(Index[T]):
-    def __init__(self, source: Index[Any], function: Callable[[Any], T]) -> None:
-        self.source, self.function = source, function
+class Selected(Routed[T]):
+    """The records at `positions`, of which the negative ones count from the end."""
+
+    def __init__(self, source: Index[T], positions: Positions) -> None:
         self.made_from(source)
+        self.source, self.positions, self.size, self.fenced = source, positions, len(source), False
+        if len(positions):
+            ends = (positions[0], positions[-1]) if isinstance(positions, range) else (positions.min(), positions.max())
+            if outside := [int(end) for end in ends if not -self.size <= end < self.size]:
+                raise IndexError(f"select has the position {outside[0]}, which is outside {self.size:,} records")
 
     def __len__(self) -> int:
-        return len(self.source)
+        return len(self.positions)
 
     def get(self, position: int) -> T:
-        return self.function(self.source.get(position))
+        return self.source.get(int(self.positions[position]) % self.size)
 
-    def read(self, positions: Positions) -> Iterator[T]:
-        return self._apply(self.source.read(positions))
-
-    def label(self) -> str:
-        return self.source.label()
+    def route(self, positions: Array) -> tuple[None, Array]:
+        chosen = self.positions
+        places = chosen.start + positions * chosen.step if isinstance(chosen, range) else chosen[positions]
+        return None, places % self.size
 
     def identity(self) -> object:
-        return self.source.identity()
-
-    def __iter__(self) -> Iterator[T]:
-        return self._apply(iter(self.source))
-
-    def _apply(self, records: Iterator[Any]) -> Iterator[T]:
-        # Not the builtin map, which would take a StopIteration from the function for the end of the data.
-        function = self.function
-        return (function(record) for record in records)
+        crc = hashlib.sha256()
+        for start in range(0, len(self), 1 << 20):
+            crc.update(self.route(np.arange(start, min(start + (1 << 20), len(self))))[1].astype("<i8").tobytes())
+        return ("select", crc.hexdigest()[:16], self.source.identity())
 
 
 class Concat(Routed[T]):

@@ -26,8 +26,8 @@ class Leaf(Index[T_co]):
         """Whether `len` is known already."""
 
     @property
-    def is_dear(self) -> bool:
-        """Whether one random read is dear: the file is remote, compressed or Parquet. No cache changes this."""
+    def is_slow_to_seek(self) -> bool:
+        """Whether one random read is slow: the file is remote, compressed or Parquet. No cache changes this."""
         return False
 
     def block_starts(self) -> Array:

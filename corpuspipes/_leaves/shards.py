@@ -129,8 +129,8 @@ class Shard(Leaf[T]):
         return self._shelf.rows()[self._number].block_starts()
 
     @property
-    def is_dear(self) -> bool:
-        return self._untouched().is_dear
+    def is_slow_to_seek(self) -> bool:
+        return self._untouched().is_slow_to_seek
 
     def label(self) -> str:
         return self._untouched().label()

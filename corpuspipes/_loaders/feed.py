@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from corpuspipes._index.iterators import steady
-from corpuspipes._loaders.ranks import SeedSharer, agree
+from corpuspipes._loaders.ranks import agree, shared_seed
 from corpuspipes._ops.base import Node, Sees
 from corpuspipes._ops.runs import read_runs, seeks_runs
 from corpuspipes._ops.shard import CHOSEN, ShardSpec, loader_seed, pass_seed, stage_seeds
@@ -91,8 +91,7 @@ class PipeFeed(Feed, IterableDataset[Any]):
         self.seed: int | None = None  # Of the latest pass.
         self.replays = False  # Whether the next pass is that one again.
         self._trees: dict[bool, Node] = {}
-        self._sharer = SeedSharer()
-        self._shared_seed: torch.Tensor | None = None
+        self._seed_for_workers: torch.Tensor | None = None
 
     def remade(self) -> Self:
         return type(self)(self.source, self.shuffle)
@@ -104,7 +103,7 @@ class PipeFeed(Feed, IterableDataset[Any]):
         return iter(source)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_trees": {}, "_shared_seed": None}
+        return vars(self) | {"_trees": {}, "_seed_for_workers": None}
 
     def tree(self, loader: DataLoader[Any]) -> Node:
         source = self.source
@@ -147,19 +146,19 @@ class PipeFeed(Feed, IterableDataset[Any]):
     def start(self, loader: DataLoader[Any]) -> "Pass":
         """Before anything is dealt out: settle the order, and give all readers one corpus."""
         tree, schedule, own = self.tree(loader), self.schedule, self.own_settings()
-        drawn = 0 if schedule.deals else self._sharer.drawn(loader.generator)
+        drawn = 0 if schedule.deals else shared_seed(loader.generator)
         self.seed, self.replays = self._next_seed(own, drawn), False
         if world()[0] > 1 and not schedule.deals:
             agree(drawn, [node.op.outline() for node in tree.walk()])
         if loader.num_workers > 1:
             tree.pin()
         if loader.persistent_workers:  # They keep the first pass that they were given.
-            if self._shared_seed is None:
-                self._shared_seed = torch.zeros(8, dtype=torch.uint8).share_memory_()
-            self._shared_seed.numpy().view("u8")[0] = self.seed
+            if self._seed_for_workers is None:
+                self._seed_for_workers = torch.zeros(8, dtype=torch.uint8).share_memory_()
+            self._seed_for_workers.numpy().view("u8")[0] = self.seed
         return Pass(
             Portable(tree.walk()),  # From the sources up, because pickle would follow a long chain by recursion.
-            self.seed if self._shared_seed is None else self._shared_seed,
+            self.seed if self._seed_for_workers is None else self._seed_for_workers,
             own.shuffle if self.shuffle is None else self.shuffle,
             *world(),
             loader.num_workers,

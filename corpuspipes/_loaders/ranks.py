@@ -27,22 +27,12 @@ def agree(occasion: object, outline: object) -> None:
         )
 
 
-class SeedSharer:
-    """Gives all ranks the seed that rank 0 draws, as a DataLoader does for a datapipe. Each rank must ask."""
-
-    def __init__(self) -> None:
-        self._groups: dict[object, Any] = {}
-
-    def drawn(self, generator: torch.Generator | None) -> int:
-        seed = torch.tensor(random_seed(generator), device="cpu")
-        if world()[0] > 1:
-            if (everyone := torch.distributed.group.WORLD) not in self._groups:
-                self._groups = {everyone: torch.distributed.new_group(backend="gloo")}
-            torch.distributed.broadcast(seed, 0, self._groups[everyone])
-        return int(seed)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SeedSharer, ()
+def shared_seed(generator: torch.Generator | None) -> int:
+    """The seed that rank 0 draws, as a DataLoader shares it for a datapipe. Every rank must ask."""
+    seed = torch.tensor(random_seed(generator), device="cpu")
+    if world()[0] > 1:
+        torch.distributed.broadcast(seed, 0, torch.distributed.new_group(backend="gloo"))
+    return int(seed)
 
 
 class Ranks:

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from corpuspipes._index.base import Index, Positions
-from corpuspipes._index.choices import Selected
-from corpuspipes._index.views import Slice
+from corpuspipes._index.views import Selected, Slice
 from corpuspipes._ops.base import DropOrPad, Node, Op, Origin, Sees
 from corpuspipes._ops.shard import Epoch, ShardSpec
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from corpuspipes._index.base import Index
-from corpuspipes._index.choices import Enumerated, Transformed
-from corpuspipes._index.views import Mapped
+from corpuspipes._index.one_to_one import Enumerated, Transformed
 from corpuspipes._ops.base import Node, Op, Origin, Sees
 from corpuspipes._ops.wording import call
 
@@ -49,7 +48,7 @@ class Map(Op):
         return length
 
     def index(self, source: Index[Any]) -> Index[Any]:
-        return Mapped(source, self._function())
+        return Transformed(source, self.stream, self._function())
 
     def _function(self) -> Callable[[Any], Any]:
         return self.fn if self.input_col is None else self._with_result

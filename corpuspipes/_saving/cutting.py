@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from corpuspipes._bytes.opening import fixed, is_dear
+from corpuspipes._bytes.opening import fixed, is_slow_to_seek
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.saved.manifest import Cut
@@ -29,7 +29,7 @@ from corpuspipes._storage.files import File
 
 _RECORD_BYTES = 200  # A guess, for sources whose size is not known.
 # To cut a compressed or remote file takes a pass and perhaps a copy, which only a large one is worth.
-_SMALLEST_DEAR, _LARGEST_DEAR = 4 << 20, 2 << 30
+_SMALLEST_SLOW, _LARGEST_SLOW = 4 << 20, 2 << 30
 
 
 class _OneFile(Read):
@@ -139,7 +139,7 @@ class Pieces:
         if (start, stop) == (0, None):
             return self._unfolded(node.inputs[0])
         # The length of slow files would cost a pass over each, and `take` may need only the first.
-        takes_few = start == 0 and any(is_dear(file) for read in _reads(node) for file in self.files_of(read))
+        takes_few = start == 0 and any(is_slow_to_seek(file) for read in _reads(node) for file in self.files_of(read))
         if takes_few or (op.sees is Sees.EACH and not (isinstance(op, Concat) and node.varies)):
             return node.over(map(self._unfolded, node.inputs), streams=True)
         for read in _reads(node):  # It may hold a replaced file open. A copy looks again, and then raises.
@@ -152,6 +152,6 @@ def _reads(tree: Node) -> list[Read]:
 
 
 def _is_worth_cutting(source: Node, size: int, total: int) -> bool:
-    if isinstance(source.op, _OneFile) and is_dear(source.op.file):
-        return not source.op.streamed and size > min(max(_SMALLEST_DEAR, total / 3), _LARGEST_DEAR)
+    if isinstance(source.op, _OneFile) and is_slow_to_seek(source.op.file):
+        return not source.op.streamed and size > min(max(_SMALLEST_SLOW, total / 3), _LARGEST_SLOW)
     return True

@@ -137,7 +137,7 @@ def surplus(held: Iterable[Held], size: int, kinds: Iterable[Kind]) -> Iterator[
 
 
 class _Limit:
-    """Keeps one folder within a size. Listing it is dear, so that is done once for each hundredth that we add."""
+    """Keeps one folder within a size. Listing it is slow, so that is done once for each hundredth that we add."""
 
     def __init__(self, folder: Path, size: int) -> None:
         self._folder, self._size = folder, size

@@ -15,7 +15,7 @@ from corpuspipes._storage.atomic import beside, locked, writing
 from corpuspipes._storage.cache import OWN_FOLDER as OWN_FOLDER
 from corpuspipes._storage.cache import limit_on, place_for
 from corpuspipes._storage.receipts import Receipt, Stamp, valid_receipt
-from corpuspipes._storage.recognition import Mark, Sighting, mark_of
+from corpuspipes._storage.recognition import FileVersion, Mark, mark_of
 
 _CHUNK = 1 << 18
 _ATTEMPTS = 50  # At fetching a file that other processes evict before it can be opened.
@@ -37,7 +37,7 @@ class OnDisk:
 
     path: Path
     stamp: Stamp
-    source: str | Sighting
+    source: str | FileVersion
     crc: int | None = None
     again: "Callable[[], OnDisk] | None" = None
 
@@ -132,7 +132,7 @@ class File(ABC):
         """How errors name the file."""
         return str(self.fetch().path)
 
-    def sighting(self) -> Sighting | None:
+    def users_version(self) -> FileVersion | None:
         """For a user's file, how it is known again. Whoever reads all of it tells this its checksum."""
         return None
 
@@ -183,17 +183,17 @@ class UserFile(File):
     def fetch(self) -> OnDisk:
         if self.path.exists() and not self.path.is_file():
             raise CorpusError(f"{self.path} is not a regular file. Name files, or a glob such as 'folder/*.txt'.")
-        sighting = self.sighting()
-        stamp = sighting.stamp
+        users_version = self.users_version()
+        stamp = users_version.stamp
         if self.version() not in (None, (stamp.size, stamp.mtime_ns)):
             raise FileChanged(f"{self.path} changed after the pipe had started on it. Make the pipe anew.")
-        return OnDisk(self.path, stamp, sighting)
+        return OnDisk(self.path, stamp, users_version)
 
-    def sighting(self) -> Sighting:
-        return Sighting(self.path, self._note_on)
+    def users_version(self) -> FileVersion:
+        return FileVersion(self.path, self._note_on)
 
     def home(self) -> Self:
-        home = self.sighting().home() if self.path.is_file() else self.path
+        home = self.users_version().home() if self.path.is_file() else self.path
         return self if home == self.path else replace(self, name=home.name, location=home)
 
     def _note_on(self, path: Path) -> Path:
@@ -298,7 +298,7 @@ class Derived(File):
         with writing(path) as output:
             self.step([file.path for file in inputs], output)
             for file in inputs:
-                if isinstance(file.source, Sighting):
+                if isinstance(file.source, FileVersion):
                     file.source.remember()
             return self._seal(path, output, json.dumps([file.origin for file in inputs]))
 

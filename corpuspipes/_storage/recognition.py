@@ -38,7 +38,7 @@ class Known(msgspec.Struct, frozen=True):
     home: bytes  # The path under which things are stored for these bytes: its own, or one that held them before.
 
 
-class Sighting:
+class FileVersion:
     """A user's file as it is at one moment. `place_of` gives where the note on a path is kept."""
 
     def __init__(self, path: Path, place_of: Callable[[Path], Path]) -> None:

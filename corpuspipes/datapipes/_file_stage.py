@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from torch.utils.data import IterDataPipe
 
+from corpuspipes.datapipes._binary_readers import read_parquet, read_tokens
 from corpuspipes.datapipes._forms import Form
-from corpuspipes.datapipes._parquet import read_parquet
 from corpuspipes.datapipes._parsers import (
     ConllParser,
     CsvParser,
@@ -19,7 +19,6 @@ from corpuspipes.datapipes._parsers import (
 )
 from corpuspipes.datapipes._paths import PassesFiles, PathLike
 from corpuspipes.datapipes._pipe import Records
-from corpuspipes.datapipes._token_files import read_tokens
 from corpuspipes.datapipes._torch_private import Unwrapped
 
 P = ParamSpec("P")

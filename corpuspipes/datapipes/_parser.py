@@ -1,8 +1,8 @@
 """What all readers of text share: their options, and how files become plain UTF-8."""
 
 import codecs
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypedDict, TypeVar
 
 from torch.utils.data import IterDataPipe
@@ -16,15 +16,12 @@ from corpuspipes._ops.base import Node
 from corpuspipes._ops.sources import Read
 from corpuspipes._storage.decompress import SUFFIXES
 from corpuspipes._storage.expansion import MAX_EXPANSION
-from corpuspipes._storage.files import File
-from corpuspipes._storage.filtered import filtered
 from corpuspipes._storage.transcode import SPOIL, Transcode
 from corpuspipes.datapipes._foreign import same_everywhere
-from corpuspipes.datapipes._paths import PathLike, decompressed, files_of
+from corpuspipes.datapipes._paths import Compression, PathLike, PlainFiles
 from corpuspipes.datapipes._pipe import Records
 
 T = TypeVar("T")
-Compression = Literal["gzip", "zstd", "xz", "bz2", "none"]
 
 # These put text in the place of bad bytes, and so move no record's start. Another, such as "ignore", might.
 _HANDLED_IN_PLACE = ("strict", "replace", "backslashreplace", "surrogateescape", "surrogatepass")
@@ -43,21 +40,6 @@ class Options(TypedDict, total=False):
     spacing: int
     max_record_bytes: int
     max_expansion: int
-
-
-@dataclass(eq=False)
-class _PlainText:
-    """The files of a pipe, as uncompressed UTF-8."""
-
-    source: Iterable[PathLike]
-    max_expansion: int
-    transcode: Transcode | None
-    compression: Compression | None = None
-
-    def __iter__(self) -> Iterator[File]:
-        for packed in files_of(self.source):
-            file = decompressed(packed, self.max_expansion, self.compression)
-            yield filtered(file, self.transcode) if self.transcode else file
 
 
 class Parser(Records[T]):
@@ -87,7 +69,7 @@ def _opening(
     spacing: int = SPACING,
     max_record_bytes: int = MAX_RECORD_BYTES,
     max_expansion: int = MAX_EXPANSION,
-) -> tuple[_PlainText, TextReader[T]]:
+) -> tuple[PlainFiles, TextReader[T]]:
     if newline not in (None, "\n", "\r"):
         raise ValueError(f'newline must be None, "\\n" or "\\r", not {newline!r}. CRLF needs no setting.')
     _one_of("compression", compression, [None, *SUFFIXES, "none"])
@@ -110,7 +92,7 @@ def _opening(
         skips_faults=on_error == "skip",
         max_bad=max_bad,
     )
-    files = _PlainText(source, at_least(1, "max_expansion", max_expansion), transcode, compression)
+    files = PlainFiles(source, at_least(1, "max_expansion", max_expansion), transcode, compression)
     return files, TextReader(replace(format, errors=errors), reading)
 
 

@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from corpuspipes._errors import ArchiveError
 from corpuspipes._storage.archives import holds_members
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.decompress import SUFFIXES, Decompress
+from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File, UserFile, absolute, default_root
 from corpuspipes._storage.filtered import filtered
+from corpuspipes._storage.transcode import Transcode
 
 PathLike = str | os.PathLike[str]
+Compression = Literal["gzip", "zstd", "xz", "bz2", "none"]
 
 
 class PassesFiles:
@@ -52,3 +56,18 @@ def decompressed(file: File, max_expansion: int, compression: str | None = None)
         return file
     step = Decompress(SUFFIXES[compression] if compression else ending.lower(), max_expansion)
     return filtered(file, step, stem if by_name else file.name)
+
+
+@dataclass(eq=False)
+class PlainFiles:
+    """The files of a pipe, uncompressed and, with `transcode`, as UTF-8."""
+
+    source: Iterable[PathLike]
+    max_expansion: int = MAX_EXPANSION
+    transcode: Transcode | None = None
+    compression: Compression | None = None
+
+    def __iter__(self) -> Iterator[File]:
+        for packed in files_of(self.source):
+            file = decompressed(packed, self.max_expansion, self.compression)
+            yield filtered(file, self.transcode) if self.transcode else file

@@ -45,7 +45,7 @@ class ParquetFile(Leaf[Any]):
         return self._source is not None
 
     @property
-    def is_dear(self) -> bool:
+    def is_slow_to_seek(self) -> bool:
         return True
 
     def label(self) -> str:

@@ -53,8 +53,8 @@ class TextFile(Leaf[T]):
         return published(self._file).is_remote
 
     @property
-    def is_dear(self) -> bool:
-        return opening.is_dear(self._file)
+    def is_slow_to_seek(self) -> bool:
+        return opening.is_slow_to_seek(self._file)
 
     def block_starts(self) -> Array:
         return even_blocks(len(self), self.open().bytes.size)

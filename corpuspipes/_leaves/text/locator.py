@@ -18,7 +18,7 @@ from corpuspipes._leaves.text.lengths import Lengths
 from corpuspipes._leaves.text.opened import Text
 from corpuspipes._leaves.text.shortcut import Shortcut, shared
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
-from corpuspipes._storage.recognition import Sighting
+from corpuspipes._storage.recognition import FileVersion
 from corpuspipes._storage.scratch import scratch
 
 _ATTEMPTS = 5  # Where locks do not work, the checkpoints may be pruned before they are opened.
@@ -32,7 +32,7 @@ class Locator:
         self._header = checkpoints.header({"options": options, **text.bytes.version})
         self._built = False
         self._lengths: Lengths | None = None
-        stored = self._confirmed(text.file.sighting())
+        stored = self._confirmed(text.file.users_version())
         self.count, self.crc = stored.count, stored.crc
 
     def span(self, position: int) -> tuple[int, int]:
@@ -58,13 +58,13 @@ class Locator:
         checkpoints = str(self._path), self._header, self._spacing
         return Shortcut(str(source.path), source.size, source.mtime_ns, shared(self._text.format), *checkpoints)
 
-    def _confirmed(self, sighting: Sighting | None) -> Checkpoints:
+    def _confirmed(self, users_version: FileVersion | None) -> Checkpoints:
         """The checkpoints hold the text's checksum, by which a user's file is known again at no further cost."""
         stored, first = self._stored, self._text.first
-        if sighting:
-            if not self._built and not sighting.confirms(first, stored.crc):
+        if users_version:
+            if not self._built and not users_version.confirms(first, stored.crc):
                 stored = vars(self)["_stored"] = self._load_or_build(trust_stored=False)
-            sighting.remember(first, stored.crc)
+            users_version.remember(first, stored.crc)
         return stored
 
     @pooled
@@ -111,7 +111,7 @@ class Locator:
         return self._stored.long_span(position, self._lengths)
 
     def _load_or_find_lengths(self, stored: Checkpoints) -> Lengths:
-        """The first release stored none. Where we cannot either, a scan of just the group that is read costs less."""
+        """Where they cannot be stored, a scan of just the group that is read costs less."""
         path, head = self._lengths_file(self._path, stored)
         if (long := Lengths.load(path, head)) is None:
             with suppress(CacheError), locked(path):

@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 from corpuspipes._formats.base import Format
 from corpuspipes._formats.whole import Whole
 from corpuspipes._leaves.base import Leaf
+from corpuspipes._leaves.text.bad_records import Bad, good_and_bad
 from corpuspipes._leaves.text.leaf import TextFile
 from corpuspipes._leaves.text.opened import Reading
-from corpuspipes._leaves.text.sifted import SiftedFile
-from corpuspipes._leaves.text.sifting import Bad, sift
+from corpuspipes._leaves.text.skipping import SkippingFile
 from corpuspipes._leaves.text.whole import WholeFile
 from corpuspipes._storage.files import File
 
@@ -26,10 +26,10 @@ class TextReader(Generic[T]):
         if isinstance(self.format, Whole):
             return WholeFile(file, self.format, self.reading)
         leaf = TextFile(file, self.format, self.reading)
-        return SiftedFile(leaf) if self.reading.skips_faults else leaf
+        return SkippingFile(leaf) if self.reading.skips_faults else leaf
 
-    def sift(self, file: File) -> Iterator[list[Any] | Bad]:
+    def good_and_bad(self, file: File) -> Iterator[list[Any] | Bad]:
         """The file's good records and its bad ones, however many those are. It stores nothing."""
         if isinstance(self.format, Whole):
-            return iter([WholeFile(file, self.format, self.reading).sift()[0]])
-        return sift(TextFile(file, self.format, self.reading).open(in_order=True))
+            return iter([WholeFile(file, self.format, self.reading).good_and_bad()[0]])
+        return good_and_bad(TextFile(file, self.format, self.reading).open(in_order=True))

@@ -11,10 +11,10 @@ from corpuspipes._formats.base import Fault, Format
 from corpuspipes._index.base import Positions
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import Leaf
+from corpuspipes._leaves.text.bad_records import Bad, verdict
 from corpuspipes._leaves.text.leaf import TextFile
 from corpuspipes._leaves.text.opened import Reading, as_fault
 from corpuspipes._leaves.text.scanning import too_long
-from corpuspipes._leaves.text.sifting import Bad, verdict
 from corpuspipes._storage.files import File
 
 
@@ -40,8 +40,8 @@ class WholeFile(Leaf[str]):
         return self._identity
 
     @property
-    def is_dear(self) -> bool:
-        return opening.is_dear(self._file)
+    def is_slow_to_seek(self) -> bool:
+        return opening.is_slow_to_seek(self._file)
 
     def __iter__(self) -> Iterator[str]:
         return joined(self._records() for _ in range(1))
@@ -52,7 +52,7 @@ class WholeFile(Leaf[str]):
     def read(self, positions: Positions) -> Iterator[str]:
         return joined([self.get(int(position))] for position in positions)
 
-    def sift(self) -> tuple[list[str] | Bad, int]:
+    def good_and_bad(self) -> tuple[list[str] | Bad, int]:
         """The record, or what is wrong with it, and the checksum of its bytes."""
         text, most = (
             TextFile(self._file, self._format, self._reading).open(in_order=True),
@@ -74,7 +74,7 @@ class WholeFile(Leaf[str]):
             return Bad(0, text.describe(fault)), crc32(data)
 
     def _records(self) -> list[str]:
-        outcome, crc = self.sift()
+        outcome, crc = self.good_and_bad()
         records = [] if isinstance(outcome, Bad) else outcome
         if self._identity not in (None, (len(records), crc)):
             raise FileChanged(

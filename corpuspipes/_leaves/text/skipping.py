@@ -18,9 +18,9 @@ from corpuspipes._hashing import digest
 from corpuspipes._index.base import Array, Positions, by_chunk
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import Leaf, even_blocks
+from corpuspipes._leaves.text.bad_records import Bad, good_and_bad, verdict
 from corpuspipes._leaves.text.leaf import TextFile
 from corpuspipes._leaves.text.opened import Text
-from corpuspipes._leaves.text.sifting import Bad, sift, verdict
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
 
 T = TypeVar("T")
@@ -35,14 +35,14 @@ class _Skipped(msgspec.Struct, frozen=True):
     first: str
 
 
-class SiftedFile(Leaf[T]):
+class SkippingFile(Leaf[T]):
     def __init__(self, whole: TextFile[T]) -> None:
         self._whole, self._warned = whole, False
         self._bad = np.empty(0, np.int64)
         self._good_before: Array | None = None  # For each bad record, how many good ones come before it.
 
     def __len__(self) -> int:
-        return len(self._whole) - len(self._sifted())
+        return len(self._whole) - len(self._good_before_each_bad())
 
     def is_indexed(self) -> bool:
         return self._good_before is not None
@@ -54,8 +54,8 @@ class SiftedFile(Leaf[T]):
         return (len(self), crc32(self._bad.astype("<i8").tobytes(), self._whole.checksum()))
 
     @property
-    def is_dear(self) -> bool:
-        return self._whole.is_dear
+    def is_slow_to_seek(self) -> bool:
+        return self._whole.is_slow_to_seek
 
     def block_starts(self) -> Array:
         return even_blocks(len(self), self._whole.open().bytes.size)
@@ -68,10 +68,10 @@ class SiftedFile(Leaf[T]):
         return joined(Started(runs) if self._whole.is_remote else runs)
 
     def get(self, position: int) -> T:
-        return self._whole.get(position + int(self._sifted().searchsorted(position, "right")))
+        return self._whole.get(position + int(self._good_before_each_bad().searchsorted(position, "right")))
 
     def read(self, positions: Positions) -> Iterator[T]:
-        if not len(self._sifted()) or not len(positions):
+        if not len(self._good_before_each_bad()) or not len(positions):
             return self._whole.read(positions)
         if not isinstance(positions, range):
             return self._whole.read(self._among_all(positions))
@@ -82,11 +82,11 @@ class SiftedFile(Leaf[T]):
         return joined(self._whole.read(range(before + 1, after)) for before, after in pairwise(fences))
 
     def _among_all(self, positions: Array) -> Array:
-        return positions + self._sifted().searchsorted(positions, "right")
+        return positions + self._good_before_each_bad().searchsorted(positions, "right")
 
     def _good_runs(self, halfway: Callable[[], object]) -> Iterator[list[T]]:
         text, good, bad, first = self._whole.open(in_order=True), 0, 0, ""
-        for outcome in sift(text, halfway):
+        for outcome in good_and_bad(text, halfway):
             if isinstance(outcome, Bad):
                 bad, first = bad + 1, first or outcome.description
             else:
@@ -94,7 +94,7 @@ class SiftedFile(Leaf[T]):
                 yield outcome
         self._judge(text, bad, good + bad, first)
 
-    def _sifted(self) -> Array:
+    def _good_before_each_bad(self) -> Array:
         if self._good_before is None:
             text, total = self._whole.open(), len(self._whole)
             skipped = _skipped(text, self._whole.identity())
@@ -131,7 +131,7 @@ def _skipped(text: Text[T], identity: object) -> _Skipped:
 
 def _make(text: Text[T], subject: object) -> _Skipped:
     positions, first = [], ""
-    for outcome in sift(text):
+    for outcome in good_and_bad(text):
         if isinstance(outcome, Bad):
             positions.append(outcome.position)
             first = first or outcome.description.encode(errors="backslashreplace").decode()

@@ -19,7 +19,7 @@ class _Fork(NamedTuple):
     denominator: int
 
 
-class Turns:
+class Interleaving:
     """A balanced tree of two-way forks. The nodes are numbered, and the first ones are the sources."""
 
     def __init__(self, weights: Sequence[Fraction]) -> None:

@@ -24,7 +24,7 @@ class Bad(NamedTuple):
     description: str
 
 
-def sift(text: Text[T], halfway: Callable[[], object] = lambda: None) -> Iterator[list[T] | Bad]:
+def good_and_bad(text: Text[T], halfway: Callable[[], object] = lambda: None) -> Iterator[list[T] | Bad]:
     """Runs of good records, and the bad ones between them. It never reads backwards, so a stream costs one pass."""
     position, line, scanner = 0, text.line_at(text.first), text.between(text.first, END)
     with text.locating_faults():
