@@ -13,8 +13,8 @@ with atheris.instrument_imports(include=["corpuspipes"]):
     import corpuspipes as cp
 
 from tests import references
+from tests.formats.test_properties import saved
 from tests.helpers import assert_records
-from tests.test_properties import saved
 
 PIECES = ["a", ",", '"', "\n", "\r", "\r\n", " ", "\t", "#", "\0", "\xe9", "\ufeff", "1", "[", "]", '""']
 PIECES += ["\\", ";", "{", "}", '"a":', "\udcff", "\n\n", "1-2", "-DOCSTART-", "sep=;\n", "1,", '"a"']

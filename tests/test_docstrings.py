@@ -68,7 +68,7 @@ def test_every_docstring_has_its_arguments_and_an_example():
 
 
 def test_every_example_runs(made_up_world):  # noqa: F811 - the fixture
-    """Those of compat need models and vectors, and run in test_compat_answers.py."""
+    """Those of compat need models and vectors, and run in compat/test_answers.py."""
 
     def run():
         os.chdir(made_up_world)

@@ -9,7 +9,7 @@ import pytest
 import corpuspipes as cp
 from tests.helpers import Child, files_in, md5, tar_of, zip_of
 
-pytest_plugins = ["tests.torchtext_fixture"]
+pytest_plugins = ["tests.compat.torchtext_fixture"]
 
 
 @pytest.fixture

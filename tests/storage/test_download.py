@@ -18,7 +18,7 @@ import corpuspipes as cp
 from corpuspipes.datapipes import Downloader, Source
 from tests.guard.sitecustomize import ForbiddenAddress
 from tests.helpers import Child, files_in, md5
-from tests.test_archives import zstd
+from tests.storage.test_archives import zstd
 
 DATA = random.Random(0).randbytes(200_000)
 HTML = {"Content-Type": "text/html; charset=utf-8"}

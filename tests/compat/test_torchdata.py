@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterDataPipe, functional_datapipe
 
 from tests.helpers import Child
 
-pytest_plugins = ["tests.torchtext_fixture"]
+pytest_plugins = ["tests.compat.torchtext_fixture"]
 pytestmark = pytest.mark.usefixtures("torchtext")
 HAS_ITS_OWN = version("torchdata").startswith("0.9.")
 

@@ -22,7 +22,7 @@ from corpuspipes.datasets import DBpedia
 from tests import faults
 from tests.helpers import ROOT, Child, assert_records, files_in, tar_of
 from tests.made_up import serve
-from tests.test_listing import made
+from tests.storage.test_listing import made
 
 SHARDS = [[random.Random(f"{shard} {i}").randbytes(100).hex() for i in range(200)] for shard in range(8)]
 LINES = [line for shard in SHARDS for line in shard]

@@ -9,10 +9,10 @@ import torch
 from torch.utils.data import DataLoader
 
 import corpuspipes as cp
+from tests.compat.torchtext_cases import FILES, RECORDED
 from tests.helpers import Child
-from tests.torchtext_cases import FILES, RECORDED
 
-pytest_plugins = ["tests.torchtext_fixture"]
+pytest_plugins = ["tests.compat.torchtext_fixture"]
 needs_sentencepiece, needs_tokenizers = pytest.mark.needs("sentencepiece"), pytest.mark.needs("tokenizers")
 
 

@@ -13,7 +13,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 import corpuspipes as cp
 from tests.chains import flat, odd
 from tests.helpers import ROOT, assert_records
-from tests.stored_maps import maps
+from tests.migrations.maps import maps
 
 ALL = list(range(53))
 

@@ -11,7 +11,7 @@ from corpuspipes.datapipes import IterToMapConverter
 from corpuspipes.datasets import AG_NEWS
 from tests.helpers import ROOT, python
 
-pytest_plugins = ["tests.torchtext_fixture"]
+pytest_plugins = ["tests.compat.torchtext_fixture"]
 
 
 def test_tokenizers():

@@ -10,7 +10,7 @@ import corpuspipes as cp
 from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._storage import cache
 
-SAMPLE = Path(__file__).parent / "stored" / "lengths-1" / "lines.lengths"
+SAMPLE = Path(__file__).parent.parent / "stored/lengths-1/lines.lengths"
 SIZES = [9, 65_534, 65_535, 65_536, 200_000, *[9] * 30, 70_000, 9, *[80_000] * 14]
 LINES = [str(i).ljust(size - 1, "x") for i, size in enumerate(SIZES)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from corpuspipes.datasets import sst2
 from tests.helpers import ROOT, md5, zip_of
 
-pytest_plugins = ["tests.torchtext_fixture"]
+pytest_plugins = ["tests.compat.torchtext_fixture"]
 
 
 def test_the_old_style_example_learns_from_its_vectors(mirror, monkeypatch, capsys, torchtext):

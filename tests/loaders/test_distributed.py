@@ -29,7 +29,7 @@ def two_ranks(mirror, tmp_path):
     mirror.files["DBpedia/dbpedia_csv.tar.gz"] = tar_of({"dbpedia_csv/test.csv": table})
 
     def run(roots, way):
-        python(*torchrun(2, "-m", "tests.rank", tmp_path, roots, way), cwd=ROOT)
+        python(*torchrun(2, "-m", "tests.loaders.rank", tmp_path, roots, way), cwd=ROOT)
         first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
         assert len(mirror.requests) == (1 if roots == "shared" else 2)
         return {name: (first[name], second[name]) for name in first}

@@ -14,8 +14,8 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import corpuspipes as cp
 from tests.chains import flat, odd
+from tests.formats.test_properties import positions
 from tests.helpers import Child, on_ranks
-from tests.test_properties import positions
 from tests.trainers.ranks import join_group, results, start_ranks
 
 

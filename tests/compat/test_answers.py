@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from corpuspipes import compat
-from tests.torchtext_cases import FILES, GROUPS, RECORDED
+from tests.compat.torchtext_cases import FILES, GROUPS, RECORDED
 
-pytest_plugins = ["tests.torchtext_fixture"]
+pytest_plugins = ["tests.compat.torchtext_fixture"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,17 @@ import pytest
 
 import corpuspipes as cp
 from tests.helpers import ROOT
-from tests.stored_chains import CHAINS, FOREIGN, REORDERED, fingerprint, half_saved, made, orders, resumable, two_epochs
+from tests.migrations.chains import (
+    CHAINS,
+    FOREIGN,
+    REORDERED,
+    fingerprint,
+    half_saved,
+    made,
+    orders,
+    resumable,
+    two_epochs,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out 1 of 15")
 SAMPLES = ROOT / "tests/stored/stages-1"

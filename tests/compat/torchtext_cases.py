@@ -1,7 +1,7 @@
 """Calls of torchtext's names on made-up files. It knows nothing of corpuspipes.
 
-`python -m tests.torchtext_cases`, run where torchtext 0.18's compiled part loads (conda-forge builds one), records the
-answers in tests/stored/torchtext. test_compat_answers.py makes the same calls after `install()`.
+`python -m tests.compat.torchtext_cases`, run where torchtext 0.18's compiled part loads (conda-forge builds one),
+records the answers in tests/stored/torchtext. test_answers.py makes the same calls after `install()`.
 """
 
 import gzip

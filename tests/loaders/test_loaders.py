@@ -1,4 +1,4 @@
-"""Each record arrives once an epoch. tests/test_distributed.py does the same across ranks."""
+"""Each record arrives once an epoch. tests/loaders/test_distributed.py does the same across ranks."""
 
 import os
 import warnings

@@ -17,8 +17,8 @@ import corpuspipes as cp
 from corpuspipes.datasets import AG_NEWS
 from tests import random_chains
 from tests.chains import flat, odd
+from tests.formats.test_properties import Counting
 from tests.helpers import Child, on_ranks
-from tests.test_properties import Counting
 
 ALL = list(range(100))
 

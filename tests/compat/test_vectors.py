@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import corpuspipes as cp
+from tests.compat.torchtext_cases import RECORDED, vector_text
 from tests.helpers import ROOT, Child, files_in, tar_of, zip_of
-from tests.torchtext_cases import RECORDED, vector_text
 
-pytest_plugins = ["tests.torchtext_fixture"]
+pytest_plugins = ["tests.compat.torchtext_fixture"]
 
 CLEAN = "red 0.5 -1.0 2e-3\nkite 1 0.25 -0.0\nowl 3.5 4.5 .5\n"
 ROWS = torch.tensor([[0.5, -1, 2e-3], [1, 0.25, 0], [3.5, 4.5, 0.5]]).tolist()

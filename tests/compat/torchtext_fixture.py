@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from corpuspipes import compat
-from tests import torchtext_cases
+from tests.compat import torchtext_cases
 
 
 def _take_out():
