@@ -90,6 +90,10 @@ class FileChanged(CorpusError):
     """
 
 
+def changed(what: object) -> FileChanged:
+    return FileChanged(f"{what} changed after it was opened. Make the pipe anew to read it as it is now.")
+
+
 class StateError(CorpusError, ValueError):
     """A loader state does not belong to this loader.
 

@@ -186,10 +186,10 @@ class _Recipe1(Speller):
                 return view("zip_shortest") if op.unequal == "cut" else view("Zip", strict=op.unequal == "raise")
             case joining.Cycle():
                 return self._line("Cycled", *inputs, count=op.count)
+            case joining.Mix() if op.phases:
+                return view("Phases", phases=op.phases, names=op.names)
             case joining.Mix():
-                return (
-                    view("Phases", phases=op.phases, names=op.names) if op.phases else view("Mix", weights=op.weights)
-                )
+                return view("Mix", weights=op.weights)
             case Pack() if op.whole:
                 return view("whole_documents", "Regrouping", size=op.size, pad=op.pad or 0, overflow=op.overflow)
             case Pack():

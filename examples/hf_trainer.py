@@ -20,14 +20,6 @@ def encode(line):
     return {"input_ids": ids, "labels": ids}
 
 
-class SeekingTrainer(Trainer):
-    """A plain Trainer takes the pipe too, but it resumes by reading the epoch's earlier batches again."""
-
-    def get_train_dataloader(self):
-        size, seed = self.args.train_batch_size, self.args.seed
-        return cp.ResumableLoader(self.train_dataset, size, shuffle=True, seed=seed, collate_fn=self.data_collator)
-
-
 def last_checkpoint(output):
     """Trainer writes its state last, so a checkpoint without one was cut short."""
     whole = [state.parent for state in output.glob("checkpoint-*/trainer_state.json") if state.stat().st_size]
@@ -56,7 +48,7 @@ def main():
     config = GPT2Config(vocab_size=256, n_positions=LENGTH, n_embd=16, n_layer=1, n_head=2)
     config.bos_token_id = config.eos_token_id = None
     lines = cp.files(options.text).read_lines().map(encode)
-    trainer = SeekingTrainer(GPT2LMHeadModel(config), arguments, train_dataset=lines)
+    trainer = Trainer(GPT2LMHeadModel(config), arguments, train_dataset=lines.shuffle())
     trainer.train(resume_from_checkpoint=last_checkpoint(options.output))
     if trainer.is_world_process_zero():
         torch.save(trainer.model.state_dict(), options.output / "model.pt")

@@ -14,7 +14,7 @@ from tests.helpers import ROOT, Child, tar_of
 from tests.made_up import serve
 from tests.trainers.ranks import OFFLINE
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 USERS_FILES = {
     "abcd.txt": b"a\nb\nc\nd\n",
     "corpus/a.txt": b"one line\nanother\n" * 100,

@@ -9,11 +9,14 @@ import io
 import os
 import re
 
+from torch.utils.data import IterDataPipe
+
 import corpuspipes as cp
 import corpuspipes.compat
 from corpuspipes._cli.arguments import parser
 from corpuspipes.compat._install import _MODULES
 from corpuspipes.datapipes._file_stage import FileStage
+from corpuspipes.datapipes._forms import Form
 from corpuspipes.datapipes._mix import Mixture
 from corpuspipes.datapipes._pipe import Pipe
 from tests.helpers import ROOT, Child
@@ -82,7 +85,49 @@ def test_every_example_runs(made_up_world):  # noqa: F811 - the fixture
     assert tries > 300
 
 
-def test_the_api_page_has_every_name_argument_command_and_flag():
+class Shown:
+    """A default as the API page writes it."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __repr__(self):
+        return self.value.__name__ if callable(self.value) else repr(self.value).replace("'", '"')
+
+
+def spelled(parameters):
+    plain = [
+        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else Shown(each.default))
+        for each in parameters
+    ]
+    return str(inspect.Signature(plain))
+
+
+def real_calls():
+    """Each public function, method and functional form, as a call with all its arguments."""
+    forms = {form.ours: name for name, form in vars(IterDataPipe).items() if isinstance(form, Form)}
+    for value, name in public([cp, cp.datapipes, cp.compat], RETURNED).items():
+        short = forms.get(value, name.rpartition(".")[2])
+        if name in ("Records.set_seed", "Records.set_shuffle"):  # Properties that give a function.
+            yield short + spelled(inspect.signature(value.fget(None)).parameters.values())
+        elif callable(value) and (arguments(value) or not inspect.isclass(value)):
+            parameters = list(
+                inspect.signature(value.__init__ if inspect.isclass(value) else value).parameters.values()
+            )
+            given = inspect.isclass(value) + (value in forms or "." in name)  # `self`, and the pipe before the dot.
+            yield short + spelled(parameters[given:])
+
+
+def test_the_api_page_has_the_real_signatures():
+    page, real = (ROOT / "docs/api.md").read_text(), set(real_calls())
+    calls = r"`(?:cp\.)?(\w+\([^`\n]*\))`"
+    assert len(real) > 70 and sorted(real - set(re.findall(calls, page))) == []
+    names = {call.partition("(")[0] for call in real}
+    in_first_cells = re.findall(calls, " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE)))
+    assert [call for call in in_first_cells if call.partition("(")[0] in names and call not in real] == []
+
+
+def test_the_api_page_has_every_name_command_and_flag():
     page = (ROOT / "docs/api.md").read_text()
     words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`\n]+)`", page))))
     wanted = {name for module in (cp, cp.datapipes, cp.compat) for name in module.__all__}
@@ -93,4 +138,4 @@ def test_the_api_page_has_every_name_argument_command_and_flag():
         *commands,
         *(flag for sub in commands.values() for act in sub._actions for flag in act.option_strings[:1]),
     }
-    assert sorted(wanted - words) == ["old"]  # Vocab takes the old API's arguments only to refuse them.
+    assert sorted(wanted - words) == []

@@ -16,7 +16,7 @@ def accuracy_in(output):
 
 
 def test_no_example_is_left_out():
-    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*.py"))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert [path.name for path in (ROOT / "examples").glob("*.py") if path.name not in tests] == []
 
 

@@ -8,6 +8,7 @@ from corpuspipes._index.base import Array
 class ByteSource(ABC):
     """The bytes of one version of a file. A read of any other version raises `FileChanged`."""
 
+    size: int  # It may cost a pass, so reading in order does not ask.
     kind: tuple[str, ...] = ()  # Parts the checkpoints of two copies of one file, whose versions differ.
     gather_bytes = 0  # How much `gather` should be asked for at once, where that saves work.
 
@@ -15,11 +16,6 @@ class ByteSource(ABC):
     @abstractmethod
     def version(self) -> dict[str, object]:
         """Plain values that change whenever the bytes do. Stored checkpoints are tied to them."""
-
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """It may cost a pass, so reading in order does not ask."""
 
     @abstractmethod
     def read(self, start: int, end: int) -> bytes:

@@ -15,7 +15,7 @@ from corpuspipes._bytes.base import ByteSource
 from corpuspipes._bytes.handles import pooled
 from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._bytes.streamed import Streamed
-from corpuspipes._errors import CacheError, FileChanged
+from corpuspipes._errors import CacheError, changed
 from corpuspipes._index.base import Array
 from corpuspipes._storage.atomic import beside
 from corpuspipes._storage.compression import zstd
@@ -104,18 +104,14 @@ class FramedBytes(ByteSource):
 
     def __init__(self, file: Framed) -> None:
         self._file, self._packed = file, LocalBytes(file.fetch())
-        self._size = self._mending(lambda: int(self._offsets.plain[-1]))
+        self.size = self._mending(lambda: int(self._offsets.plain[-1]))
 
     @property
     def version(self) -> dict[str, object]:
-        return {"size": self._size, "origin": self._packed.version["origin"]}
-
-    @property
-    def size(self) -> int:
-        return self._size
+        return {"size": self.size, "origin": self._packed.version["origin"]}
 
     def read(self, start: int, end: int) -> bytes:
-        end = min(end, self._size)
+        end = min(end, self.size)
         if start >= end:
             return b""
         offset, text = self._mending(lambda: self._around(start, end))
@@ -131,7 +127,7 @@ class FramedBytes(ByteSource):
         return pieces
 
     def between(self, start: int, stop: int) -> ByteSource:
-        return Streamed(lambda: self._run(start, min(stop, self._size)), start)
+        return Streamed(lambda: self._run(start, min(stop, self.size)), start)
 
     def _run(self, start: int, stop: int) -> Iterator[bytes]:
         while start < stop:
@@ -170,7 +166,7 @@ class FramedBytes(ByteSource):
             self._file.discard()
         again = self._file.fetch()
         if again.origin != self._packed.version["origin"]:
-            raise FileChanged(f"{self._file.label()} changed after it was opened. Make the pipe anew.")
+            raise changed(self._file.label())
         self._packed = LocalBytes(again)
         vars(self).pop("_offsets", None)
         try:

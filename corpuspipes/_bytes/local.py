@@ -9,7 +9,7 @@ import numpy as np
 
 from corpuspipes._bytes.base import ByteSource
 from corpuspipes._bytes.handles import drop, held, pooled
-from corpuspipes._errors import FileChanged
+from corpuspipes._errors import changed
 from corpuspipes._index.base import Array
 from corpuspipes._storage.files import OnDisk
 
@@ -45,15 +45,11 @@ class LocalBytes(ByteSource):
     """Never moves a file offset, so threads and forked workers can share it."""
 
     def __init__(self, file: OnDisk) -> None:
-        self.path, self._file, self._size = file.path, file, file.stamp.size
+        self.path, self._file, self.size = file.path, file, file.stamp.size
 
     @property
     def version(self) -> dict[str, object]:
-        return {"size": self._size, "sample": self._file.stamp.sample, "origin": self._file.origin}
-
-    @property
-    def size(self) -> int:
-        return self._size
+        return {"size": self.size, "sample": self._file.stamp.sample, "origin": self._file.origin}
 
     def read(self, start: int, end: int) -> bytes:
         descriptor = self._descriptor
@@ -96,5 +92,5 @@ class LocalBytes(ByteSource):
 
     def _check(self, descriptor: _Descriptor) -> None:
         status = os.fstat(descriptor.number)
-        if status.st_mtime_ns != descriptor.mtime_ns or status.st_size != self._size:
-            raise FileChanged(f"{self.path} changed after it was opened. Make the pipe anew to read it as it is now.")
+        if status.st_mtime_ns != descriptor.mtime_ns or status.st_size != self.size:
+            raise changed(self.path)

@@ -28,25 +28,21 @@ class RemoteBytes(ByteSource):
         self._copy: LocalBytes | None = None
         if file.copy().receipt() or not file.remote.version().ranged:
             copy = self._download()
-            self._size, self._origin = copy.size, copy.version["origin"]
+            self.size, self._origin = copy.size, copy.version["origin"]
         else:
-            self._size, self._origin = file.stored_size(), file.origin()
+            self.size, self._origin = file.stored_size(), file.origin()
 
     @property
     def version(self) -> dict[str, object]:
-        return {"size": self._size, "origin": self._origin}
-
-    @property
-    def size(self) -> int:
-        return self._size
+        return {"size": self.size, "origin": self._origin}
 
     def read(self, start: int, end: int) -> bytes:
-        end = min(end, self._size)
+        end = min(end, self.size)
         if self._copy or end > _LONGEST_HEAD:
             return self._request((start, end))
         # A format looks at the first records many times, in small reads.
         if end > len(head := self._head):
-            head = self._head = head + self._request((len(head), min(max(2 * end, _FIRST_HEAD), self._size)))
+            head = self._head = head + self._request((len(head), min(max(2 * end, _FIRST_HEAD), self.size)))
         return head[start:end]
 
     def gather(self, starts: Array, ends: Array) -> list[bytes]:
@@ -69,7 +65,7 @@ class RemoteBytes(ByteSource):
         return [pieces[i] for i in np.argsort(order).tolist()]
 
     def between(self, start: int, stop: int) -> ByteSource:
-        stop = min(stop, self._size)
+        stop = min(stop, self.size)
         if self._copy or stop <= len(self._head):
             return self
         return Streamed(lambda: Ahead(self._chunks(start, stop)), start)

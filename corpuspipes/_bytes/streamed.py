@@ -24,7 +24,7 @@ class Streamed(ByteSource):
         raise TypeError("A stream has no version, since nothing is stored about it")
 
     @property
-    def size(self) -> int:
+    def size(self) -> int:  # type: ignore[override]
         while not self._ended:
             end = self._base + len(self._buffer)
             self.read(end, end + 1)

@@ -20,9 +20,8 @@ class Order:
         self.shuffle = None if asked is None or (not asked and not tree.varies) else bool(asked)
 
     def open(self, epoch: int) -> Index[Any]:
-        return self.tree.open(
-            Epoch(None if self.shuffle is False else derive_seed(self.seed, epoch)), bool(self.shuffle)
-        )
+        seed = None if self.shuffle is False else derive_seed(self.seed, epoch)
+        return self.tree.open(Epoch(seed), bool(self.shuffle))
 
     def __len__(self) -> int:
         return self._measured[0]

@@ -68,9 +68,8 @@ def _install(name: str, module: ModuleType) -> None:
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         others = [one for one in sys.meta_path if one is not self] if name in _adapters else ()
-        spec = next(
-            filter(None, (one.find_spec(name, path, target) for one in others if hasattr(one, "find_spec"))), None
-        )
+        specs = (one.find_spec(name, path, target) for one in others if hasattr(one, "find_spec"))
+        spec = next(filter(None, specs), None)
         if spec is not None:
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec

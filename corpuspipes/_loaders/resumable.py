@@ -288,10 +288,8 @@ class ResumableLoader(Generic[T]):
     def _lanes(self) -> tuple[Layout, ...]:
         if not self._order.open(self._cursor.epoch).laned:
             return ()
-        ranks, _ = self._ranks.now()
-        return self._cursor.lanes_for(
-            Layout(self._cursor.position, ranks, self._workers.count, self._size, self._in_runs())
-        )
+        now = Layout(self._cursor.position, self._ranks.now()[0], self._workers.count, self._size, self._in_runs())
+        return self._cursor.lanes_for(now)
 
     def _in_runs(self) -> bool:
         return self._even is not None and self._gathered()

@@ -69,9 +69,6 @@ def _unindexed(node: Node) -> Node:
             "A step before stream() needs an index. Call stream() straight after the reader, and then that step."
         )
     inputs = map(_unindexed, node.inputs)
-    # A header would guess the length.
-    return (
-        concatenated(*inputs)
-        if isinstance(op, Concat)
-        else Node(Take(op.limit) if isinstance(op, Header) else op, *inputs)
-    )
+    if isinstance(op, Concat):
+        return concatenated(*inputs)
+    return Node(Take(op.limit) if isinstance(op, Header) else op, *inputs)  # A header would guess the length.

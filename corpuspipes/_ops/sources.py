@@ -64,9 +64,8 @@ class Read(Source):
         if self._corpus is None:
             files = self._listed or (pinned(list(self.files)) if self._pin else list(self.files))
             corpus = Corpus(self.reader, files)
-            if (self._pin and self._pin != _versions(files)) or (
-                self._seen and self._seen != digest(corpus.identity())
-            ):
+            has_other_versions = self._pin and self._pin != _versions(files)
+            if has_other_versions or (self._seen and self._seen != digest(corpus.identity())):
                 names = ", ".join(file.name for file in files[:3]) + ", ..." * (len(files) > 3)
                 raise FileChanged(f"The files ({names}) changed after the pipe was opened. Make the pipe anew.")
             self._listed, self._corpus = files, corpus

@@ -96,8 +96,8 @@ def _is_built_in(value: Any) -> bool:
 
 def _version(file: File) -> object:
     """Its bytes, and the steps such as unpacking by which it comes from them. A user's file may be moved or touched."""
-    if users_version := file.users_version():
-        return f"{users_version.stamp.size} bytes, CRC-32 {users_version.checksum():08x}"
+    if version := file.users_version():
+        return f"{version.stamp.size} bytes, CRC-32 {version.checksum():08x}"
     if isinstance(file, Filtered) or (isinstance(file, Derived) and _is_users(file)):
         return [file.step.key(), *map(_version, file.inputs)]
     # A warm cache answers without the archive. A key may hold a signed URL, and so is not spelled out.

@@ -183,9 +183,7 @@ class _Folder:
     def _publish(self, recipe: Recipe, notes: list[Done]) -> None:
         parts = tuple(note.part for note in notes if note.part)
         records = sum(batch.records for part in parts for batch in part.batches)
-        manifest = Manifest(
-            FORMAT, Manifest.VERSION, _key(recipe), records, parts, tuple(note.sample for note in notes)
-        )
+        manifest = Manifest(FORMAT, Manifest.VERSION, _key(recipe), records, parts, tuple(n.sample for n in notes))
         with locked(self._lock), temporary(self.path / MANIFEST) as file:
             self._recipe()
             file.write(_json(manifest))
@@ -205,9 +203,8 @@ class _Folder:
             return
         with suppress(CacheError), locked(self._lock):
             if manifest := stored(self.path / MANIFEST, Manifest):
-                for name in set(filter(_PART.fullmatch, os.listdir(self.path))) - {
-                    part.file for part in manifest.parts
-                }:
+                listed = {part.file for part in manifest.parts}
+                for name in set(filter(_PART.fullmatch, os.listdir(self.path))) - listed:
                     for path in (self.path / name, *(self.path / OWN).glob(f"{name}.*")):
                         path.unlink(missing_ok=True)
                 for work in works:

@@ -43,10 +43,8 @@ class Piece:
 
     def still_gives(self, sample: Sample) -> bool:
         """A filter may drop every record, so the sample ends with the inputs wherever those can be cut off."""
-        sampler, tracer = (
-            _Sampler(self.alone, sample.inputs, sys.maxsize),
-            Tracer(sample.inputs if self.alone else None),
-        )
+        sampler = _Sampler(self.alone, sample.inputs, sys.maxsize)
+        tracer = Tracer(sample.inputs if self.alone else None)
         for _ in sampler.watch(islice(self.read(tracer), None if self.alone else sample.inputs), tracer):
             pass
         return sampler.sample() == sample

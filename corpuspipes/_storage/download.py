@@ -207,9 +207,8 @@ class Download(File):
         from corpuspipes._storage.http import Client
         from corpuspipes._storage.http_download import Transfer
 
-        transfer = Transfer(
-            Client(url, None, self.timeout, self.retries), partial, self.name, bool(hashes), self._checkable()
-        )
+        client = Client(url, None, self.timeout, self.retries)
+        transfer = Transfer(client, partial, self.name, bool(hashes), self._checkable())
         restarted = False
         while True:
             if urlsplit(url).scheme in ("http", "https"):

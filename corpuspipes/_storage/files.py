@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, ClassVar, Protocol, Self
 
-from corpuspipes._errors import ArchiveError, CacheError, CorpusError, FileChanged
+from corpuspipes._errors import ArchiveError, CacheError, CorpusError, FileChanged, changed
 from corpuspipes._storage.atomic import beside, locked, writing
 from corpuspipes._storage.cache import OWN_FOLDER as OWN_FOLDER
 from corpuspipes._storage.cache import limit_on, place_for
@@ -72,7 +72,7 @@ class OnDisk:
                 file.seek(offset)  # A forked child may have moved it.
                 chunk, status = file.read(_CHUNK), os.fstat(descriptor)
                 if (status.st_size, status.st_mtime_ns) != (self.stamp.size, mtime_ns):
-                    raise FileChanged(f"{self.path} changed after it was opened. Make the pipe anew.")
+                    raise changed(self.path)
                 yield chunk
 
 
@@ -183,11 +183,10 @@ class UserFile(File):
     def fetch(self) -> OnDisk:
         if self.path.exists() and not self.path.is_file():
             raise CorpusError(f"{self.path} is not a regular file. Name files, or a glob such as 'folder/*.txt'.")
-        users_version = self.users_version()
-        stamp = users_version.stamp
-        if self.version() not in (None, (stamp.size, stamp.mtime_ns)):
+        now = self.users_version()
+        if self.version() not in (None, (now.stamp.size, now.stamp.mtime_ns)):
             raise FileChanged(f"{self.path} changed after the pipe had started on it. Make the pipe anew.")
-        return OnDisk(self.path, stamp, users_version)
+        return OnDisk(self.path, now.stamp, now)
 
     def users_version(self) -> FileVersion:
         return FileVersion(self.path, self._note_on)
@@ -267,9 +266,8 @@ class Derived(File):
             origins = json.loads(origin)
         except ValueError:
             return False
-        return len(origins) == len(self.inputs) and all(
-            file.vouches_for(part) for file, part in zip(self.inputs, origins, strict=True)
-        )
+        pairs = zip(self.inputs, origins, strict=False)
+        return len(origins) == len(self.inputs) and all(file.vouches_for(part) for file, part in pairs)
 
     def discard(self) -> None:
         self.own_path().unlink(missing_ok=True)

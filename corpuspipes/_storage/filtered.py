@@ -49,17 +49,17 @@ class Filtered(Derived):
             raise
 
     def _make(self, path: Path) -> Receipt:
-        users_version = published(self).users_version()
+        version = published(self).users_version()
         origin = self.origin()  # It may download, and so comes before our lock.
         with locked(beside(path, ".json")):
             if receipt := self._receipt_at(path):
                 return receipt
             with writing(path) as output:
                 output.writelines(self._filtered())
-                if users_version:
-                    users_version.remember()
+                if version:
+                    version.remember()
                 # The origin of an unchanged file may differ by now, if the note on it was pruned.
-                if not (users_version and users_version.is_unchanged()) and not self.vouches_for(origin):
+                if not (version and version.is_unchanged()) and not self.vouches_for(origin):
                     raise FileChanged(f"{self.label()} changed while it was read. Run again.")
                 return self._seal(path, output, origin)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from corpuspipes._errors import changed
 from corpuspipes._hashing import digest
 from corpuspipes._storage.retry import RETRIES, Again, persistently
 from corpuspipes._storage.stores import SAMPLE_BYTES, Remote, Version, sample_tag, shown
@@ -110,7 +111,7 @@ class FsspecFile(Remote):
         except Exception as error:  # Each store has errors of its own.
             kind, cause = type(error), error if isinstance(error, Again) else f"{type(error).__name__}: {error}"
         if issubclass(kind, FileNotFoundError) and self.seen:
-            raise self._changed()
+            raise changed(self)
         install = "Install corpuspipes[remote], and the store's own package, such as s3fs or gcsfs."
         raise self._failed(cause, install if issubclass(kind, ImportError) else "Check the URL and storage_options=.")
 

@@ -98,10 +98,10 @@ class Transfer:
 
     def _may_refuse_ranges(self, error: Refused) -> bool:
         """Some servers answer any range with 500, but that may also pass, and starting again would lose our part."""
-        self._server_errors += error.status == 500
-        return (
-            self._server_errors > self.client.retries if error.status == 500 else error.status not in (None, *TRANSIENT)
-        )
+        if error.status != 500:
+            return error.status not in (None, *TRANSIENT)
+        self._server_errors += 1
+        return self._server_errors > self.client.retries
 
     def _request(self, headers: dict[str, str], have: int) -> tuple[requests.Response, bytes]:
         """The reply that holds the file, and what was read of it to tell it from one of Google Drive's pages."""

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import requests
 from isal.isal_zlib import crc32
 
+from corpuspipes._errors import changed
 from corpuspipes._hashing import digest
 from corpuspipes._storage import signatures
 from corpuspipes._storage.http import Client, extent, is_labelled_as_page
@@ -69,7 +70,7 @@ class HttpFile(Remote):
             cause, status = str(error), error.status
             advice = "Try again later." if isinstance(error, Again) else "Check the URL and storage_options=."
         if status == 412 or (status in (404, 410) and self.seen):
-            raise self._changed()
+            raise changed(self)
         raise self._failed(cause, _ADVICE.get(status or 0, advice))
 
     def _probe(self, client: Client, transfer: "_Transfer") -> Iterator[bytes]:
@@ -93,7 +94,7 @@ class HttpFile(Remote):
             headers["If-Match"] = self.seen.tag
         with client.get(headers) as response:
             if response.status_code == 416:
-                raise self._changed()
+                raise changed(self)
             (offset, size), coded = extent(response), self._coding(response) is not None
             if response.status_code == 206 and (offset != transfer.position or coded):
                 raise Again("the server sent another range than was asked for")
@@ -123,7 +124,7 @@ class HttpFile(Remote):
             if repeated:
                 crc = crc32(chunk[:repeated], crc)
                 if repeated <= len(chunk) and crc != transfer.crc:
-                    raise self._changed()
+                    raise changed(self)
             new = chunk[repeated : None if transfer.stop is None else transfer.stop - offset]
             offset += len(chunk)
             if new:

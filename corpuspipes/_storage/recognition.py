@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 from isal.isal_zlib import crc32_combine
 
-from corpuspipes._errors import FileChanged
+from corpuspipes._errors import FileChanged, changed
 from corpuspipes._hashing import digest
 from corpuspipes._storage.atomic import writing
 from corpuspipes._storage.receipts import Stamp, checksum
@@ -134,5 +134,5 @@ def _load(place: Path) -> Known | None:
 def _checksum(path: Path, mark: Mark) -> int:
     crc = checksum(path)
     if mark_of(path.stat()) != mark:
-        raise FileChanged(f"{path} changed after it was opened. Make the pipe anew to read it as it is now.")
+        raise changed(path)
     return crc

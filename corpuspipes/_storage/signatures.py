@@ -11,9 +11,7 @@ HEAD_BYTES = 512
 _POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://git-lfs\.github\.com/spec/v1\r?\n(ext-.*\n)*oid sha256:")
 _COMPRESSED = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
-    "zstd": re.compile(
-        rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18...\0", re.DOTALL
-    ),  # The second is a skippable frame.
+    "zstd": re.compile(rb"(?s)\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18...\0"),  # The second is a skippable frame.
     "xz": re.compile(rb"\xfd7zXZ\0"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
 }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 from zlib import crc32
 
-from corpuspipes._errors import DownloadError, FileChanged
+from corpuspipes._errors import DownloadError, changed
 from corpuspipes._storage.retry import offline
 
 CONNECTIONS = 32
@@ -63,11 +63,8 @@ class Remote(ABC):
     def _hold(self, now: Version) -> Version:
         self.seen = self.seen or now
         if self.seen.origin() != now.origin():
-            raise self._changed()
+            raise changed(self)
         return self.seen
-
-    def _changed(self) -> FileChanged:
-        return FileChanged(f"{self!r} changed after it was opened. Make the pipe anew to read it as it is now.")
 
     def _require_network(self) -> None:
         if offline():

@@ -55,9 +55,8 @@ class OffsetSkipper(_PlainWindow[T_co], metaclass=_Skippers):
     """
 
     def __new__(cls, source_datapipe: Any = None, offset: int = 0) -> Any:
-        return (
-            Pipe.skip(as_pipe(source_datapipe), offset) if graphs.is_sharded(source_datapipe) else object.__new__(cls)
-        )
+        is_sharded = graphs.is_sharded(source_datapipe)
+        return Pipe.skip(as_pipe(source_datapipe), offset) if is_sharded else object.__new__(cls)
 
     def __init__(self, source_datapipe: IterDataPipe[T_co], offset: int) -> None:
         super().__init__(source_datapipe, Skip(at_least(0, "offset", offset)))

@@ -15,7 +15,7 @@ from corpuspipes._index.graph import inputs_first
 from corpuspipes._ops.base import Node
 from corpuspipes.datapipes._torch_private import stock_name
 
-_CONTAINERS = (list, tuple, dict, deque)
+_CONTAINERS = (list, tuple, dict, deque, set, frozenset)
 _DEPTH = 2
 _INPUTS = "_corpuspipes_inputs"  # Of a copy that `sharing_state` has made.
 _LOOKED_AT = 8  # A container whose first items hold no pipe is data.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -49,37 +49,31 @@ def files(
     """
     if isinstance(paths, Set):  # Its order differs between processes.
         paths = sorted(paths, key=lambda path: globs.natural(os.fspath(path)) if natural_sort else os.fspath(path))
-    patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return Listing(patterns, index_dir, natural_sort, keep, storage_options, cache_limit)
+    patterns = tuple(map(os.path.expanduser, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    if not patterns:
+        raise ValueError("files() needs at least one path or glob")
+    limit = None if cache_limit is None else byte_count("cache_limit", cache_limit)
+    keep = _checked(keep) or (None if limit is None else "compressed")
+    urls, options = list(filter(is_url, patterns)), dict(storage_options or {})
+    if urls and all(map(_is_http, urls)):
+        from corpuspipes._storage.http_store import check_options
+
+        check_options(options)
+    if starred := [shown(url) for url in urls if _is_http(url) and "*" in shown(url)]:
+        raise ValueError(f"HTTP cannot list {starred[0]}. Use braces, as in part-{{000..127}}.txt, or a list.")
+    folder = default_folder() if index_dir is None else absolute(index_dir)
+    return Listing(patterns, Path.cwd(), folder, natural_sort, keep, limit, options)
 
 
+@dataclass(eq=False)
 class Listing(FileStage):
-    """Users' files, named by paths, URLs, globs and braces."""
-
-    def __init__(
-        self,
-        patterns: Iterable[PathLike],
-        index_dir: PathLike | None,
-        natural_sort: bool = False,
-        keep: Keep = None,
-        storage_options: Mapping[str, Any] | None = None,
-        cache_limit: float | str | None = None,
-    ) -> None:
-        self.patterns = tuple(os.path.expanduser(pattern) for pattern in patterns)
-        self.start, self.natural_sort = Path.cwd(), natural_sort
-        self.cache_limit = None if cache_limit is None else byte_count("cache_limit", cache_limit)
-        self.keep = _checked(keep) or (None if cache_limit is None else "compressed")
-        self.folder = default_folder() if index_dir is None else absolute(index_dir)
-        self._options = dict(storage_options or {})
-        if not self.patterns:
-            raise ValueError("files() needs at least one path or glob")
-        urls = [pattern for pattern in self.patterns if is_url(pattern)]
-        if urls and all(map(_is_http, urls)):
-            from corpuspipes._storage.http_store import check_options
-
-            check_options(self._options)
-        if starred := [shown(url) for url in urls if _is_http(url) and "*" in shown(url)]:
-            raise ValueError(f"HTTP cannot list {starred[0]}. Use braces, as in part-{{000..127}}.txt, or a list.")
+    patterns: tuple[str, ...]
+    start: Path  # Where relative ones begin.
+    folder: Path
+    natural_sort: bool
+    keep: Keep
+    cache_limit: int | None
+    _options: dict[str, Any]
 
     def __repr__(self) -> str:
         named = [shown(pattern) if is_url(pattern) else pattern for pattern in self.patterns[:2]]

@@ -46,11 +46,12 @@ class Parser(Records[T]):
     def __init__(
         self, source: Iterable[PathLike], format: Format[T], name: str, own: Mapping[str, Any], options: Options
     ) -> None:
-        """`name` is the reader's public one, and `own` has the format's arguments, with None for a default."""
+        """`name` is the reader's public one, and `own` has the arguments of that reader alone."""
         source = same_everywhere(source)
         files, reader = _opening(source, format, **options)
-        given = {key: value for key, value in options.items() if value != (_opening.__kwdefaults__ or {})[key]}
-        op = Read(name, {**own, **given}, files, reader, source if isinstance(source, IterDataPipe) else None)
+        defaults = {**(_opening.__kwdefaults__ or {}), **(type(self).__init__.__kwdefaults__ or {})}
+        given = {key: value for key, value in {**own, **options}.items() if value != defaults.get(key)}
+        op = Read(name, given, files, reader, source if isinstance(source, IterDataPipe) else None)
         op.parser = type(self)
         super().__init__(Node(op))
 

@@ -41,9 +41,7 @@ class LineParser(Parser[str]):
     def __init__(
         self, source_datapipe: Iterable[PathLike], *, keep_newline: bool = False, **options: Unpack[Options]
     ) -> None:
-        super().__init__(
-            source_datapipe, Lines(keep_newline), "read_lines", {"keep_newline": keep_newline or None}, options
-        )
+        super().__init__(source_datapipe, Lines(keep_newline), "read_lines", {"keep_newline": keep_newline}, options)
 
 
 def read_text(source_datapipe: Iterable[PathLike], **options: Unpack[Options]) -> Parser[str]:
@@ -147,15 +145,8 @@ class CsvParser(Parser[Any]):
             header=header,
             columns=chosen,
         )
-        given = {
-            "delimiter": delimiter,
-            "header": header or None,
-            "columns": chosen,
-            "quoting": quoting and None,
-            "strict": strict and None,
-            "escapechar": escapechar,
-            "skipinitialspace": skipinitialspace or None,
-        }
+        given = {"delimiter": delimiter, "header": header, "columns": chosen, "quoting": quoting, "strict": strict}
+        given |= {"escapechar": escapechar, "skipinitialspace": skipinitialspace}
         super().__init__(source_datapipe, format, "read_csv", given, options)
 
 
@@ -234,7 +225,7 @@ class ConllParser(Parser[list[list[str]]]):
         words_only: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        given = {"delimiter": delimiter, "comments": comments, "words_only": words_only or None}
+        given = {"delimiter": delimiter, "comments": comments, "words_only": words_only}
         super().__init__(source_datapipe, Conll(delimiter, comments, bool(words_only)), "read_conll", given, options)
 
 

@@ -598,7 +598,7 @@ class Pipe(BasePipe[T_co]):
 
     @form
     def locate(self, position: int) -> list[tuple[str, int]]:
-        """The (file, record number) of everything that went into record `position`, as `Records.locate` gives.
+        """The (file, record number) of everything that went into record `position`. It reads no record.
 
         Args:
             position: Which record of this map, from 0.
@@ -785,10 +785,8 @@ class IterToMapConverter(BaseMap[T_co]):
         if isinstance(source, Records | IterToMapConverter):
             super().__init__(source._tree)
         else:
-            records, text = (
-                same_everywhere(source),
-                source if isinstance(source, IterDataPipe) else type(source).__name__,
-            )
+            records = same_everywhere(source)
+            text = source if isinstance(source, IterDataPipe) else type(source).__name__
             super().__init__(Node(Spool(records, str(text), records.tree if isinstance(records, FixedOrder) else None)))
 
     def to_iter_datapipe(self, indices: Sequence[int] | None = None) -> Records[T_co]:

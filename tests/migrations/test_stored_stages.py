@@ -1,11 +1,13 @@
 """States, orders and saved folders over every stage, as the code of version 1 made them. Never rewrite them."""
 
 import json
+import re
 import shutil
 import tarfile
 from functools import partial
 
 import pytest
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import corpuspipes as cp
 from tests.helpers import ROOT
@@ -71,6 +73,16 @@ def test_a_folder_loads_and_is_not_saved_again(name, folder):
     with pytest.raises(cp.CorpusError, match="other sources or options"):
         made(CHAINS, name, folder).take(5).save(saved, version="1", check=False)
     assert contents(saved) == before
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_new_recipe_has_only_public_names(name, folder):
+    made(CHAINS, name, folder).save(folder / "new" / name, version="1")
+    steps = json.loads((folder / "new" / name / "recipe.json").read_text())["steps"]
+    called = {word for step in steps if step[0] == "#" for word in re.findall(r"(\w+)\(", step)}
+    plain = {"array", "range", "datapipe"}
+    homes = [cp, cp.datasets, cp.datapipes, cp.Records, cp.files("a"), IterableWrapper([])]
+    assert called and {word for word in called if not any(hasattr(home, word) for home in homes)} <= plain
 
 
 def test_a_half_saved_folder_is_finished_and_keeps_its_parts(folder):

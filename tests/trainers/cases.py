@@ -293,8 +293,27 @@ def trainers_seed_decides_the_order(folder):
     assert order(1) == order(1) != order(2)
 
 
+def trainer_resumes_a_pipe_by_seeking(folder):
+    def run(resume=None):
+        fresh_start()
+        model, read = Echo(), []
+        pipe = numbers(folder, 20_000).map(lambda record: read.append(1) or record)
+        trainer, _ = WithTrainer(Cell("pipe", "trainer", world()[0], 0, True), folder, lambda: pipe).trainer(model)
+        arguments = {"num_train_epochs": 1, "save_strategy": "steps", "save_steps": 38}
+        vars(trainer.args).update(arguments, per_device_train_batch_size=500 // world()[0])
+        trainer._train_batch_size = trainer.args.train_batch_size
+        trainer.train(resume)
+        return model.seen, len(read)
+
+    unbroken, _ = run()
+    resumed, read = run(str(folder / "checkpoint-38"))
+    assert resumed == unbroken[38:] and len(resumed) == 2
+    assert read <= 4096
+
+
 ON_RANKS = {
     1: [
+        trainer_resumes_a_pipe_by_seeking,
         lightning_limits_and_overfits,
         lightning_resumes_from_every_kind_of_checkpoint,
         lightning_goes_on_after_max_steps,
@@ -309,6 +328,7 @@ ON_RANKS = {
         trainers_seed_decides_the_order,
     ],
     2: [
+        trainer_resumes_a_pipe_by_seeking,
         lightning_refuses_uneven_ranks,
         accelerate_warns_of_skipping_in_an_unknown_epoch,
         accelerate_restores_a_prepared_loader_and_syncs_at_its_end,

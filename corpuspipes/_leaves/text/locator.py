@@ -9,7 +9,7 @@ import numpy as np
 
 from corpuspipes._bytes.handles import pooled
 from corpuspipes._bytes.local import LocalBytes
-from corpuspipes._errors import CacheError, FileChanged
+from corpuspipes._errors import CacheError, FileChanged, changed
 from corpuspipes._formats.base import Fault
 from corpuspipes._index.base import Array
 from corpuspipes._leaves.text import checkpoints, lengths
@@ -58,13 +58,13 @@ class Locator:
         checkpoints = str(self._path), self._header, self._spacing
         return Shortcut(str(source.path), source.size, source.mtime_ns, shared(self._text.format), *checkpoints)
 
-    def _confirmed(self, users_version: FileVersion | None) -> Checkpoints:
+    def _confirmed(self, version: FileVersion | None) -> Checkpoints:
         """The checkpoints hold the text's checksum, by which a user's file is known again at no further cost."""
         stored, first = self._stored, self._text.first
-        if users_version:
-            if not self._built and not users_version.confirms(first, stored.crc):
+        if version:
+            if not self._built and not version.confirms(first, stored.crc):
                 stored = vars(self)["_stored"] = self._load_or_build(trust_stored=False)
-            users_version.remember(first, stored.crc)
+            version.remember(first, stored.crc)
         return stored
 
     @pooled
@@ -146,7 +146,7 @@ class Locator:
             vars(self)["_stored"] = self._load_or_build(trust_stored=False)
             bounds = self._scan(group)
         if bounds is None:
-            raise FileChanged(f"{self._text.file.label()} changed after it was opened. Make the pipe anew.")
+            raise changed(self._text.file.label())
         return bounds
 
     def _scan(self, group: int) -> Array | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from isal.isal_zlib import crc32
 
 from corpuspipes._bytes import opening
-from corpuspipes._errors import FileChanged
+from corpuspipes._errors import changed
 from corpuspipes._formats.base import Fault, Format
 from corpuspipes._index.base import Positions
 from corpuspipes._index.iterators import joined
@@ -54,10 +54,8 @@ class WholeFile(Leaf[str]):
 
     def good_and_bad(self) -> tuple[list[str] | Bad, int]:
         """The record, or what is wrong with it, and the checksum of its bytes."""
-        text, most = (
-            TextFile(self._file, self._format, self._reading).open(in_order=True),
-            self._reading.max_record_bytes,
-        )
+        text = TextFile(self._file, self._format, self._reading).open(in_order=True)
+        most = self._reading.max_record_bytes
         pieces, size = [], 0
         while size <= most and (piece := text.bytes.read(text.first + size, text.first + 2 * size + (1 << 16))):
             pieces.append(piece)
@@ -77,9 +75,7 @@ class WholeFile(Leaf[str]):
         outcome, crc = self.good_and_bad()
         records = [] if isinstance(outcome, Bad) else outcome
         if self._identity not in (None, (len(records), crc)):
-            raise FileChanged(
-                f"{self.label()} changed after it was opened. Make the pipe anew to read it as it is now."
-            )
+            raise changed(self.label())
         if isinstance(outcome, Bad) and self._identity is None:
             warnings.warn(verdict(self.label(), 1, 1, outcome.description, self._reading.max_bad), stacklevel=2)
         self._identity = len(records), crc

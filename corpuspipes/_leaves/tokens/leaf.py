@@ -9,7 +9,7 @@ import numpy as np
 
 from corpuspipes._bytes.handles import pooled
 from corpuspipes._bytes.local import LocalBytes
-from corpuspipes._errors import FileChanged, ParseError
+from corpuspipes._errors import ParseError, changed
 from corpuspipes._index.base import Array, Positions
 from corpuspipes._index.tokens import Integers, Tokens
 from corpuspipes._leaves.base import Leaf
@@ -131,5 +131,5 @@ class _Opened(Tokens):
         assert self._made
         found = self._file.fetch()
         if found.origin != self._made.origin:
-            raise FileChanged(f"{self._file.label()} changed after it was opened. Make the pipe anew.")
+            raise changed(self._file.label())
         return np.asarray(np.load(found.path, mmap_mode="r"))

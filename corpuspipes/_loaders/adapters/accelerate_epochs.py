@@ -130,9 +130,7 @@ def _is_shuffled_by_epoch(prepared: Any, feed: Feed) -> bool:
 def _check_skip(prepared: Any, feed: Feed, epochs: _Epochs) -> None:
     trainer = run.training if (run := running.get()) else None
     if isinstance(feed, PipeFeed):
-        if (
-            trainer and prepared.iteration == 0 and trainer.state.epoch > 1
-        ):  # It takes data with no length for one epoch.
+        if trainer and prepared.iteration == 0 and trainer.state.epoch > 1:  # It sees one epoch in data with no length.
             raise StateError(
                 "This checkpoint is from after the first epoch, and with a pipe that has no length Trainer would go "
                 "back to the start of the second. Train on pipe.to_map_dataset(), or on pipe.cycle(), which is one "
@@ -167,9 +165,7 @@ def _skip_by_seeking(prepared: Any, feed: PipeFeed) -> None:
     """Accelerate pads its last step from each worker's first, so those are still read, and it drops them itself."""
     runs, workers = feed.runs(prepared), max(prepared.num_workers, 1)
     if runs and seeks_runs(feed.tree(prepared)) and (steps := (prepared.skip_batches // workers - 1) * workers) > 0:
-        joins = type(prepared).__name__ == "DataLoaderDispatcher" and not (
-            prepared.split_batches or prepared.submesh_tp
-        )
+        joins = _dispatches_to_others(prepared) and not (prepared.split_batches or prepared.submesh_tp)
         step = runs.length * (prepared.state.num_processes if joins else 1)
         feed.schedule.gap = range(workers * step, (workers + steps) * step)
         prepared.skip_batches -= steps
