@@ -77,6 +77,13 @@ def split(pipe, items, n):
     return pipe.random_split(weights, n, len(items), "b"), [items[i] for i in chosen]
 
 
+def seeded(pipe, items, n):
+    """After a map over columns it draws from a buffer, as it does on a stream."""
+    shuffled, places = pipe.shuffle(seed=n), positions(len(items))
+    places = places if isinstance(shuffled, cp.Records) else places.map_batches(list, 1)
+    return shuffled, [items[i] for i in places.shuffle(seed=n)]
+
+
 def rejoined(pipe, items, n):
     shuffled = pipe.shuffle()
     return shuffled.take(n) + shuffled.skip(n), items
@@ -152,7 +159,7 @@ SEEKING = {
     "select": lambda p, x, n: (p.select(range(len(x))[::-n]), x[::-n]),
     "shard": lambda p, x, n: (p.shard(2, 1), x[-(-len(x) // 2) :]),
     "one to one": lambda p, x, n: (p.map_batches(each_plus_one, n, one_to_one=True), each_plus_one(x)),
-    "seeded shuffle": lambda p, x, n: (p.shuffle(seed=n), [x[i] for i in positions(len(x)).shuffle(seed=n)]),
+    "seeded shuffle": seeded,
     "mix": lambda p, x, n: (cp.mix([p, p.map(abs).to_map_dataset()], [1, 1]), turns(x, list(map(abs, x)))),
 }
 JOINING = {
