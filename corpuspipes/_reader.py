@@ -1,9 +1,10 @@
 """Readers for formats that the package does not know."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
+from corpuspipes._index.iterators import joined
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.mapping import Alias, Map
 from corpuspipes._ops.sources import Spool
@@ -71,16 +72,9 @@ class DatasetReader(ABC, Generic[T]):
             ['Red', 'Kite']
         """
         text = call(f"{type(self).__name__}().read", path)
-        instances = Node(Map(_Instantiate(self)), Node(Spool(_RawRecords(self, path), text)))
+        raw = joined(map(self.read_raw_data, [path]))  # Nothing is read until a record is needed.
+        instances = Node(Map(_Instantiate(self)), Node(Spool(raw, text)))
         return Records(Node(Alias("DatasetReader", {}, text=text), instances))
-
-
-class _RawRecords:
-    def __init__(self, reader: DatasetReader[Any], path: Any) -> None:
-        self._reader, self._path = reader, path
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._reader.read_raw_data(self._path))
 
 
 class _Instantiate(Generic[T]):

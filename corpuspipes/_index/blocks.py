@@ -46,23 +46,6 @@ def _blocks_of(index: Index[Any]) -> tuple[Array, Array]:
     return starts, np.ones_like(starts)
 
 
-class _Numbers(Index[int]):
-    def __init__(self, length: int) -> None:
-        self.length = length
-
-    def __len__(self) -> int:
-        return self.length
-
-    def get(self, position: int) -> int:
-        return position
-
-    def read(self, positions: Positions) -> Iterator[int]:
-        return map(int, positions)
-
-    def identity(self) -> object:
-        return self.length
-
-
 class BlockShuffled(Routed[T]):
     laned = True
 
@@ -101,7 +84,7 @@ class BlockShuffled(Routed[T]):
 
     def _permute(self, window: int, places: Array) -> Array:
         size = self._bounds[window + 1] - self._bounds[window]
-        return Permuted(_Numbers(size), derive_seed(self.seed, "window", window)).route(places)[1]
+        return Permuted(Slice(self, 0, size), derive_seed(self.seed, "window", window)).route(places)[1]
 
     def read(self, positions: Positions) -> Iterator[T]:
         if isinstance(positions, range):

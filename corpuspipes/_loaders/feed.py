@@ -157,7 +157,7 @@ class PipeFeed(Feed, IterableDataset[Any]):
                 self._seed_for_workers = torch.zeros(8, dtype=torch.uint8).share_memory_()
             self._seed_for_workers.numpy().view("u8")[0] = self.seed
         return Pass(
-            Portable(tree.walk()),  # From the sources up, because pickle would follow a long chain by recursion.
+            Portable([*tree.walk(), self.source]),  # From the sources up, or pickle would recurse along the chain.
             self.seed if self._seed_for_workers is None else self._seed_for_workers,
             own.shuffle if self.shuffle is None else self.shuffle,
             *world(),
@@ -191,7 +191,7 @@ def passes_shards_to_foreign_stages(tree: Node) -> bool:
 class Pass(IterableDataset[Any]):
     """One epoch of one loader on one rank. Each worker gets a copy, and reads its own shard."""
 
-    nodes: Portable
+    nodes: Portable  # The tree's, and then the pipe.
     seed: int | torch.Tensor
     shuffle: bool | None
     ranks: int
@@ -202,8 +202,12 @@ class Pass(IterableDataset[Any]):
     last_step: torch.Tensor | None
     as_torch: bool  # Whether a foreign graph's stages get the seeds that torch would give them.
 
+    @property
+    def source(self) -> Any:
+        return self.nodes.value[-1]
+
     def __iter__(self) -> Iterator[Any]:
-        tree, info, runs = self.nodes.value[-1], get_worker_info(), self.runs
+        tree, info, runs = self.nodes.value[-2], get_worker_info(), self.runs
         worker, workers = (info.id, self.workers) if info and self.workers else (0, 1)
         seed = self.seed if isinstance(self.seed, int) else int(self.seed.numpy().view("u8")[0])
         first = next(stage_seeds(seed))

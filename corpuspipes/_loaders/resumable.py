@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
 
 from torch.utils.data import default_collate, default_convert
 
-from corpuspipes._arguments import at_least
+from corpuspipes._arguments import at_least, one_of
 from corpuspipes._index.dealing import Dealer
 from corpuspipes._index.iterators import steady
 from corpuspipes._index.lanes import Layout
@@ -82,8 +82,7 @@ class ResumableLoader(Generic[T]):
             raise ValueError("ResumableLoader decides the order itself. Use shuffle= and seed= in place of a sampler.")
         if not options.get("in_order", True):
             raise ValueError("in_order=False would leave gaps before the saved position. Leave it out.")
-        if even not in ("share", "pad", "drop", None):
-            raise ValueError(f"even must be 'share', 'pad', 'drop' or None, not {even!r}")
+        one_of("even", even, ("share", "pad", "drop", None))
         self._ranks = Ranks(world_size, rank, process_group)
         if even == "share" and isinstance(dataset, Records):
             even = dataset._tree.even or even

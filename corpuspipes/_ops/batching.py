@@ -175,14 +175,10 @@ class TokenBatches(Op):
             yield heapq.heappop(heap)
 
 
+@dataclass(order=True, slots=True)
 class _Measured:
-    __slots__ = ("length", "record")
-
-    def __init__(self, length: int, record: Any) -> None:
-        self.length, self.record = length, record
-
-    def __lt__(self, other: "_Measured") -> bool:
-        return self.length < other.length
+    length: int
+    record: Any = field(compare=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from corpuspipes._arguments import at_least
+from corpuspipes._arguments import at_least, one_of
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index
 from corpuspipes._index.packing import Overflow, Row, Windows, whole_documents, windows_of
@@ -35,12 +35,8 @@ class Pack(Op):
 
     @classmethod
     def checked(cls, source: Node, size: int, pad: int | None, whole: bool, overflow: Overflow) -> "Pack":
-        if overflow not in get_args(Overflow):
-            raise ValueError(f"overflow must be one of {get_args(Overflow)}, not {overflow!r}")
-        if overflow != "split" and not whole:
-            raise ValueError(
-                f"overflow={overflow!r} needs whole=True. Without it every document runs on in the next row."
-            )
+        if one_of("overflow", overflow, get_args(Overflow)) != "split" and not whole:
+            raise ValueError(f"overflow={overflow!r} needs whole=True. Without it a document runs on in the next row.")
         if isinstance(pad, bool):
             raise TypeError(f"pad must be the id of the token to pad with, such as 0, and not {pad}")
         size, pad = at_least(1, "length", size), None if pad is None else operator.index(pad)

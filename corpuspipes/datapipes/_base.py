@@ -36,9 +36,13 @@ class PipeSettings:
     shuffle: bool | None = None  # None leaves the pipe's own shuffles on and adds none.
     passes: int = 0
 
+    def epoch_seed(self) -> int | None:
+        """Gives the order that a DataLoader has in the epoch that was set."""
+        return None if self.epoch is None else pass_seed(next(stage_seeds(loader_seed(self.seed or 0, self.epoch))))
+
     def next_seed(self, sharded: bool) -> int:
-        if self.epoch is not None:  # The order that a DataLoader has in that epoch.
-            return pass_seed(next(stage_seeds(loader_seed(self.seed or 0, self.epoch))))
+        if (seed := self.epoch_seed()) is not None:
+            return seed
         if self.seed is None and not sharded:
             return random_seed()
         # Shards must agree even with no fresh seed, as in a second pass. Their generators do not.
@@ -127,10 +131,6 @@ class BasePipe(Ours, torch_private.Unwrapped[T_co], IterDataPipe[T_co]):
         if self._only_shown:
             return [op.stage for _, op in reads]
         return [self._controls(), *(_shown(node, op.parser or BasePipe) for node, op in reads)]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        vars(self).pop("_nodes", None)
 
     @form
     def set_epoch(self, epoch: int) -> None:

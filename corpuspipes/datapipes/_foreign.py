@@ -15,7 +15,7 @@ from corpuspipes._ops.ordering import MemoryCache
 from corpuspipes._ops.shard import Epoch, ShardSpec, pass_seed
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes import _torch_private as torch_private
-from corpuspipes.datapipes._base import random_seed
+from corpuspipes.datapipes._base import BasePipe, random_seed
 from corpuspipes.datapipes._torch_private import stock_name
 
 T = TypeVar("T")
@@ -24,17 +24,27 @@ T = TypeVar("T")
 class Port(graphs.Ours, torch_private.Unwrapped[Any], IterDataPipe[Any]):
     """A tree as the source of a foreign stage. No loader can steer it: `Foreign` gives it its shard."""
 
-    def __init__(self, tree: Node) -> None:
-        self._tree = tree
+    def __init__(self, tree: Node, pipe: BasePipe[Any] | None = None) -> None:
+        """`pipe` is the one that it stands for, whose methods a user's stage may call."""
+        self._tree, self._pipe = tree, pipe
         self.assign(tree, None)
+
+    def __getattr__(self, name: str) -> Any:
+        pipe = vars(self).get("_pipe")
+        return super().__getattr__(name) if pipe is None or name.startswith("_") else getattr(pipe, name)
 
     def assign(self, tree: Node, shard: ShardSpec | None) -> None:
         """`tree` is the node's input for this port, which a rewritten node may have replaced."""
-        self._input, self._shard, self._passes = tree, shard, 0
+        self._input, self._shard, self._passes, self._epoch = tree, shard, 0, self._set_epoch()
+
+    def _set_epoch(self) -> int | None:
+        return None if self._pipe is None else self._pipe._settings.epoch_seed()
 
     def _iterate(self) -> Iterator[Any]:
-        self._passes += 1
-        return self._input.read((self._shard or ShardSpec.of(random_seed())).again(self._passes - 1))
+        shard, self._passes = self._shard or ShardSpec.of(random_seed()), self._passes + 1
+        if (seed := self._set_epoch()) is not None and seed != self._epoch:  # The stage has just named an epoch.
+            return self._input.read(replace(shard, seed=seed, epoch=Epoch(shard.epoch.seed and seed), seeds={}))
+        return self._input.read(shard.again(self._passes - 1))
 
     def __len__(self) -> int:
         return sum(self._input.counts([self._shard or ShardSpec.of()]))
@@ -81,9 +91,13 @@ class Foreign(Op):
     def counts(self, node: Node, shards: Sequence[ShardSpec]) -> list[int]:
         if self.sees is Sees.WHOLE:
             return node.shares_of(len(self._steered(node, ShardSpec.of(), counting=True)), shards)
-        if stock_name(self.pipe) == "LengthSetter":
-            return [len(self.pipe)]
-        return [len(self._steered(node, ShardSpec.of(0, None, one.count, one.number), counting=True)) for one in shards]
+        lengths = [len(self._steered(node, ShardSpec.of(0, None, one.count, one.number), True)) for one in shards]
+        # A length that was declared is the same for any shard, and stands for all of this rank's records.
+        declares = any(
+            stock_name(each) in ("", "LengthSetter") for each in graphs.nodes(self.pipe) if not _is_ours(each)
+        )
+        is_declared = declares and len(shards) > 1 and {*lengths} == {len(self._steered(node, ShardSpec.of(), True))}
+        return lengths[:1] if is_declared else lengths
 
     def is_striped(self, node: Node, shard: ShardSpec) -> bool:
         takes_turns = any("Multiplexer" in stock_name(each) for each in graphs.nodes(self.pipe))
@@ -162,7 +176,7 @@ def _may_remember(stage: object) -> bool:
 
 def _copied(stage: Any, copies: dict[int, Any], keeps_state: bool) -> Any:
     if _is_ours(stage):
-        return Port(stage._tree)  # One for each use, since a port counts its passes.
+        return Port(stage._tree, stage if isinstance(stage, BasePipe) else None)  # Each counts its own passes.
     if _may_remember(stage) and not graphs.is_steered(stage):
         return stage
     if id(stage) not in copies:

@@ -33,9 +33,6 @@ _JOINING = {"Concater", "MultiplexerLongest", "SampleMultiplexerDataPipe"}  # Th
 class OurMap:
     """Marks a map of ours."""
 
-    def _pin_once(self) -> None:
-        raise NotImplementedError
-
 
 class Ours:
     """Marks a pipe of ours, at which a walk ends."""
@@ -148,15 +145,18 @@ def sharing_state(node: Any, replace: Callable[[Any], Any]) -> Any:
     holders = [name for name, value in vars(node).items() if list(_found_in(value, IterDataPipe))]
     inputs = {name: _copied(vars(node)[name], replace, _DEPTH) for name in holders}
     # A property goes before the instance's dict.
-    members = {name: _constant(value) for name, value in inputs.items()} | {_INPUTS: inputs, "__del__": lambda _: None}
+    members = {name: _entry(inputs, name) for name in inputs} | {_INPUTS: inputs, "__del__": lambda _: None}
     kind: Any = type(node)
     twin = object.__new__(type(kind)(kind.__name__, (kind,), members))
     twin.__dict__ = node.__dict__
     return twin
 
 
-def _constant(value: object) -> property:
-    return property(lambda _: value)
+def _entry(inputs: dict[str, Any], name: str) -> property:
+    def assign(stage: object, value: object) -> None:
+        inputs[name] = vars(stage)[name] = value
+
+    return property(lambda _: inputs[name], assign)
 
 
 def _copied(value: Any, replace: Callable[[Any], Any], depth: int) -> Any:

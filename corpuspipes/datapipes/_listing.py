@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from corpuspipes._arguments import byte_count
+from corpuspipes._arguments import byte_count, one_of
 from corpuspipes._storage import globs
 from corpuspipes._storage.files import OWN_FOLDER, File, UserFile, absolute
 from corpuspipes._storage.fsspec_store import FsspecFile
@@ -18,6 +18,7 @@ from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._paths import PathLike, default_folder, files_of
 
 Keep = Literal["plain", "compressed"] | None
+_KEEPS = ("plain", "compressed", None)
 
 
 def files(
@@ -53,7 +54,7 @@ def files(
     if not patterns:
         raise ValueError("files() needs at least one path or glob")
     limit = None if cache_limit is None else byte_count("cache_limit", cache_limit)
-    keep = _checked(keep) or (None if limit is None else "compressed")
+    keep = one_of("keep", keep, _KEEPS) or (None if limit is None else "compressed")
     urls, options = list(filter(is_url, patterns)), dict(storage_options or {})
     if urls and all(map(_is_http, urls)):
         from corpuspipes._storage.http_store import check_options
@@ -134,19 +135,13 @@ class Keeping(FileStage):
     """The files of another stage, with `keep` as `files` takes it."""
 
     def __init__(self, source_datapipe: FileStage, keep: Keep) -> None:
-        self.source_datapipe, self.keep = source_datapipe, _checked(keep)
+        self.source_datapipe, self.keep = source_datapipe, one_of("keep", keep, _KEEPS)
 
     def __repr__(self) -> str:
         return repr(self.source_datapipe)
 
     def _files(self) -> Iterator[File]:
         return (replace(file, keep=self.keep) for file in files_of(self.source_datapipe))
-
-
-def _checked(keep: Keep) -> Keep:
-    if keep not in (None, "plain", "compressed"):
-        raise ValueError(f'keep must be "plain", "compressed" or None, not {keep!r}')
-    return keep
 
 
 def _is_http(url: str) -> bool:

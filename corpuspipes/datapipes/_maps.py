@@ -94,7 +94,3 @@ class BaseMap(OurMap, MapDataPipe[T_co]):
             return {}
         # From the sources up, because pickle would follow a long chain by recursion.
         return {"_nodes": self._tree.walk(), **vars(self), "_index": None, "_length": 0}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        vars(self).pop("_nodes", None)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from torch.utils.data import IterDataPipe
 
-from corpuspipes._arguments import at_least
+from corpuspipes._arguments import at_least, one_of
 from corpuspipes._formats.base import Format
 from corpuspipes._leaves.text.checkpoints import MAX_SPACING, SPACING
 from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
@@ -73,8 +73,8 @@ def _opening(
 ) -> tuple[PlainFiles, TextReader[T]]:
     if newline not in (None, "\n", "\r"):
         raise ValueError(f'newline must be None, "\\n" or "\\r", not {newline!r}. CRLF needs no setting.')
-    _one_of("compression", compression, [None, *SUFFIXES, "none"])
-    _one_of("on_error", on_error, ["raise", "skip"])
+    one_of("compression", compression, [None, *SUFFIXES, "none"])
+    one_of("on_error", on_error, ["raise", "skip"])
     if max_bad is not None and on_error != "skip":
         raise ValueError('max_bad= limits the records that are left out, so it needs on_error="skip"')
     if max_bad is not None and not 0 < max_bad < 1:
@@ -95,8 +95,3 @@ def _opening(
     )
     files = PlainFiles(source, at_least(1, "max_expansion", max_expansion), transcode, compression)
     return files, TextReader(replace(format, errors=errors), reading)
-
-
-def _one_of(name: str, value: object, choices: list[Any]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

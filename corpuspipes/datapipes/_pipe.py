@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 import numpy as np
 from torch.utils.data import DataChunk, IterableDataset, IterDataPipe
 
-from corpuspipes._arguments import asserted, at_least, checked_function
+from corpuspipes._arguments import asserted, at_least, checked_function, one_of
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import origins_of
 from corpuspipes._index.documents import count_listed_tokens, count_tokens
@@ -696,9 +696,7 @@ class Records(Pipe[T_co]):
             >>> list(letters)
             ['a']
         """
-        if how not in ("drop", "pad"):
-            raise ValueError(f"how must be 'drop' or 'pad', not {how!r}")
-        return self._then(cutting.EvenShards(how))
+        return self._then(cutting.EvenShards(one_of("how", how, ("drop", "pad"))))
 
     @form
     def stream(self) -> Pipe[T_co]:

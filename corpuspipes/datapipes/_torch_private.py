@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import torch.distributed
 import torch.utils.data.datapipes.iter as stock
-from torch.utils.data import DataLoader, IterDataPipe
+from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
@@ -92,6 +92,11 @@ def stop_persistent_workers(loader: DataLoader[Any], *, only_if_one_died: bool) 
     if iterator is not None and not (only_if_one_died and all(worker.is_alive() for worker in iterator._workers)):
         loader._iterator = None
         iterator._shutdown_workers()
+
+
+def show_in_worker(dataset: object) -> None:
+    """Make it `get_worker_info().dataset`, which has no setter."""
+    object.__setattr__(get_worker_info(), "dataset", dataset)
 
 
 def registered_form(name: str) -> Any:

@@ -5,9 +5,10 @@ from itertools import islice
 
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterDataPipe
+from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
 from torch.utils.data.datapipes.iter import IterableWrapper
 from torch.utils.data.datapipes.map import SequenceWrapper
+from torch.utils.data.graph_settings import apply_sharding
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import corpuspipes as cp
@@ -91,6 +92,77 @@ def test_a_users_stage_keeps_what_it_notes_under_a_loader(numbers):
     stage = Counting(numbers(20))
     assert sorted(flat(DataLoader(stage, 3, True, collate_fn=list))) == list(range(20))
     assert stage.seen == 20
+
+
+class Stage(IterDataPipe):
+    def __init__(self, source, records):
+        self.source, self.records = source, records
+
+    def __iter__(self):
+        yield from self.records(self)
+
+
+def test_a_users_stage_may_call_its_pipes_methods(numbers):
+    def in_epoch(stage):
+        stage.source.set_epoch(3)
+        return stage.source
+
+    def shortened(stage):
+        stage.source = stage.source.skip(1)
+        return stage.source
+
+    def read(pipe, records):
+        return flat(DataLoader(Stage(pipe, records), 4, collate_fn=list))
+
+    third = numbers(12).shuffle()
+    third.set_epoch(3)
+    assert read(numbers(12).shuffle(), in_epoch) == list(third)
+    assert read(numbers(12), lambda stage: stage.source.shuffle(seed=1)) == list(numbers(12).shuffle(seed=1))
+    assert read(numbers(12), lambda stage: stage.source.select([5, 2])) == [5, 2]
+    assert read(numbers(12), shortened) == list(range(1, 12))
+
+
+@pytest.mark.filterwarnings("ignore:Each worker is reading")
+def test_a_users_stage_may_divide_what_it_derives(numbers):
+    stage = Stage(numbers(12), lambda stage: stage.source.shard(2, get_worker_info().id))
+    assert sorted(flat(DataLoader(stage, num_workers=2, collate_fn=list))) == list(range(12))
+
+
+def test_a_declared_length_counts_once_for_all_workers(numbers):
+    class Declared(Counting):
+        def __len__(self):
+            return 12
+
+    class Following(Counting):
+        def __len__(self):
+            return len(self.source)
+
+    for stage in (Declared(numbers(12)), Following(numbers(12)), Declared(numbers(12)).map(abs)):
+        loader = DataLoader(stage, 3, num_workers=2)
+        assert len(loader) == len(list(loader)) == 4
+
+
+def shard_as_torchtext_said(worker):
+    info = get_worker_info()
+    assert len(info.dataset) in (6, 12)
+    apply_sharding(info.dataset, info.num_workers, worker)
+
+
+@pytest.mark.parametrize("as_map", [False, True])
+def test_a_worker_init_fn_finds_the_pipe(numbers, as_map):
+    data = numbers(12).to_map_dataset() if as_map else numbers(12)
+    loader = DataLoader(data, num_workers=2, worker_init_fn=shard_as_torchtext_said, collate_fn=list)
+    assert sorted(flat(loader)) == list(range(12))
+
+
+def test_a_subclass_that_makes_its_own_iterator_is_served(numbers):
+    class Direct(DataLoader):
+        def __iter__(self):
+            return self._get_iterator()
+
+    pipe = numbers(50)
+    first, second = on_ranks(2, lambda: flat(Direct(pipe, 5, True, collate_fn=list)))
+    assert sorted(first + second) == list(range(50)) and first != sorted(first)
 
 
 class Nested(IterDataPipe):

@@ -2,17 +2,19 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
-from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe
+from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe, get_worker_info
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._loaders.feed import Feed, MapFeed, PipeFeed
 from corpuspipes._loaders.patching import require_adapters, wrap
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import random_seed
-from corpuspipes.datapipes._torch_private import kept_iterator, world
+from corpuspipes.datapipes._maps import BaseMap
+from corpuspipes.datapipes._torch_private import kept_iterator, show_in_worker, world
 
 
 def feed_of(loader: Any) -> Feed | None:
@@ -54,14 +56,25 @@ def _new_feed(dataset: object) -> Feed | None:
 def with_feed(original: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
     """Stands for the `__init__` of a loader whose first arguments are `dataset`, `batch_size` and `shuffle`."""
     if (feed := _new_feed(args[0] if args else kwargs.get("dataset"))) is None:
-        return original(loader, *args, **kwargs)
+        original(loader, *args, **kwargs)
+        return
     feed.has_loader = True
     named = dict(zip(("dataset", "batch_size", "shuffle"), args, strict=False))
     given = {**named, **kwargs, "dataset": feed}
     if isinstance(feed, PipeFeed) and given.get("shuffle") is not None:
         feed.shuffle, given["shuffle"] = bool(given["shuffle"]), None
     positional = [given.pop(name) for name in named]
-    return original(loader, *positional, *args[len(named) :], **given)
+    original(loader, *positional, *args[len(named) :], **given)
+    if loader.worker_init_fn is not None and getattr(loader.worker_init_fn, "func", None) is not _initialise:
+        loader.worker_init_fn = partial(_initialise, loader.worker_init_fn)
+
+
+def _initialise(function: Callable[[int], None], worker: int) -> None:
+    """A `worker_init_fn` finds the user's own pipe, which the one in torchtext's docs hands to `apply_sharding`."""
+    held = getattr(get_worker_info(), "dataset", None)
+    show_in_worker(getattr(held, "source", held))
+    function(worker)
+    show_in_worker(held)
 
 
 @contextmanager
@@ -75,7 +88,7 @@ def starting(loader: DataLoader[Any]) -> Iterator[None]:
             feed.schedule.seed_sampler(loader)
         # Or each worker would list the files for itself.
         for each in graphs.datasets_in(feed.source if feed is not None else dataset) if loader.num_workers else ():
-            if isinstance(each, graphs.OurMap):
+            if isinstance(each, BaseMap):
                 each._pin_once()
         yield
         return
@@ -95,6 +108,12 @@ def install(module: Any) -> None:
     @wrap(DataLoader, "__iter__")
     def iterate(original: Any, loader: DataLoader[Any]) -> Any:
         with starting(loader):
+            return original(loader)
+
+    @wrap(DataLoader, "_get_iterator")
+    def get_iterator(original: Any, loader: DataLoader[Any]) -> Any:
+        """Some subclasses call this from their own `__iter__`."""
+        with starting(loader) if isinstance(feed_of(loader), PipeFeed) else nullcontext():
             return original(loader)
 
     @wrap(DataLoader, "__len__")
