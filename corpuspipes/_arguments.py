@@ -22,7 +22,8 @@ def at_least(minimum: int, name: str, value: int) -> int:
 
 def one_of(name: str, value: T, choices: Sequence[object]) -> T:
     if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        listed = ", ".join(map(repr, choices)).replace("'", '"')
+        raise ValueError(f"{name} must be one of {listed}, not {value!r}")
     return value
 
 
