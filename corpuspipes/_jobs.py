@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._storage.atomic import without_waiting
+from corpuspipes._storage.secrets import Handover
 
 Job = Callable[[], object]
 Start = Callable[[Job], Callable[[], object]]  # Hands a job over, and returns what waits for its result.
@@ -85,7 +86,7 @@ def _submitting(executor: Executor) -> Iterator[Start]:
     futures: list[Future[object]] = []
 
     def start(job: Job) -> Callable[[], object]:
-        futures.append(executor.submit(job))
+        futures.append(executor.submit(partial(_do, job, Handover())))
         return futures[-1].result
 
     try:
@@ -93,6 +94,10 @@ def _submitting(executor: Executor) -> Iterator[Start]:
     finally:
         for future in futures:
             future.cancel()
+
+
+def _do(job: Job, secrets: Handover) -> object:
+    return job()
 
 
 def _begin_worker(jobs: Sequence[Job], lifeline: Connection, held: Connection) -> None:

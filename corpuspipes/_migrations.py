@@ -1,19 +1,20 @@
 """All that exists only to open older stored formats. Nothing else knows of them.
 
-Version 1 of recipes spelled out private classes, and version 1 of loader states hashed the spools of maps. Both come
-from a time when fewer stages could seek. So this file turns a tree into what it was then, and spells that out as then.
+Version 1 of recipes spelled out private classes, and version 1 of loader states and trainers' checkpoints stands for
+orders that some chains no longer have. So this file turns a tree into what it was then, and spells that out as then.
 Its words are frozen: tests/stored/stages-1 has a sample for every stage.
 """
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from corpuspipes._ops import batching, cutting, joining, mapping, ordering
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.by_files import ByFiles
 from corpuspipes._ops.fixed_order import FixedOrder
+from corpuspipes._ops.freezing import Frozen
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import CHOSEN
 from corpuspipes._ops.sources import Load, Read, Spool
@@ -32,17 +33,32 @@ def older_recipe(version: int, tree: Node) -> tuple[Node, Callable[[FilesOf], li
     """For a folder with an older recipe: the tree that its jobs were cut from, and what makes its steps."""
     if version != 1:
         return None
-    older = _with_columns_streamed(tree)
+    older = _as_it_was(tree)
     return older, lambda files_of: _Recipe1(files_of).steps(older)
 
 
+def older_tree(tree: Node, is_map: bool) -> Node:
+    """What the same program gave a loader when states had version 1. A map's tree seeks."""
+    older = _as_it_was(tree)
+    return _spooled(older) if is_map and not older.seeks else older
+
+
 def older_orders(tree: Node, is_map: bool) -> Iterator[Node]:
-    """The other seekable trees that the same program has given ResumableLoader. A state may come from one of them."""
-    older = _with_columns_streamed(tree)
-    if older is not tree and (older.seeks or is_map):
-        yield older if older.seeks else _spooled(older)
-    if is_map and older.seeks and _with_counting_streamed(older) is not older:
-        yield _spooled(older)
+    """The seekable trees that a ResumableLoader's state of version 1 may come from."""
+    if (older := older_tree(tree, is_map)).seeks:
+        yield older
+        if is_map and _with_counting_streamed(older) is not older:
+            yield _spooled(older)
+
+
+def upgraded_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A ResumableLoader's state in the words of version 2. Version 1 had a key of its own for each of them."""
+    if state.get("version") != 1:
+        return state
+    lanes = [lane if isinstance(lane, list) else [lane] for lane in state.get("lanes", [])]
+    words = [str(state.get("data")), "older", *["runs"] * bool(state.get("runs"))]
+    words += ["lane=" + ",".join(str(int(n) if isinstance(n, bool) else n) for n in lane) for lane in lanes]
+    return {**state, "version": 2, "data": " ".join(words)}
 
 
 def predates_runs(seed: int | None) -> bool:
@@ -58,7 +74,7 @@ def _rewritten(tree: Node, rewrite: Callable[[Node, list[Node]], Node]) -> Node:
 
 
 def _over(node: Node, inputs: list[Node], streams: bool = False, **changes: object) -> Node:
-    if inputs == list(node.inputs) and not streams:
+    if inputs == list(node.inputs) and not streams and not changes:
         return node
     op = copy.copy(node.op)
     vars(op).update(changes)
@@ -69,15 +85,21 @@ def _spooled(stream: Node) -> Node:
     return Node(Spool(FixedOrder(_with_counting_streamed(stream)), repr(stream)))
 
 
-def _with_columns_streamed(tree: Node) -> Node:
-    """A `map` over columns and `rows2columnar` were foreign stages, which neither sought nor were cut into jobs."""
+def _as_it_was(tree: Node) -> Node:
+    """A cut froze nothing, and a stream's shuffle always drew from a buffer. A `map` over columns and `rows2columnar`
+    were foreign stages, which neither sought nor were cut into jobs.
+    """
 
     def rewrite(node: Node, inputs: list[Node]) -> Node:
+        if isinstance(node.op, Frozen):
+            node = Node(node.op.cut, *node.inputs)
+        if isinstance(node.op, ordering.Shuffle) and node.op.source is not None:
+            return _over(node, inputs, source=None)
         op, now_streams = node.op, node.seeks and not all(each.seeks for each in inputs)
         if isinstance(op, batching.RowsToColumns) or (isinstance(op, mapping.Map) and op.input_col is not None):
             return _over(node, inputs, streams=True, sees=Sees.GROUPS)
         if isinstance(op, Spool) and op.tree is not None:
-            source = _with_columns_streamed(op.tree)
+            source = _as_it_was(op.tree)
             return node if _with_counting_streamed(source) is op.tree else _spooled(source)
         if now_streams and isinstance(op, ordering.AsMap):
             return Node(op, _spooled(inputs[0]))
@@ -114,13 +136,20 @@ def _with_counting_streamed(tree: Node) -> Node:
     return _rewritten(tree, rewrite)
 
 
+def _ended_with_shortest(zipped: Node) -> bool:
+    before = zipped.walk(lambda node: node.inputs if node.op.name in _STREAMED_AFTER_THOSE else ())
+    return any(node.op.name in _STREAMED_ONCE for node in before)
+
+
 class _Recipe1(Speller):
     def __init__(self, files_of: FilesOf) -> None:
         super().__init__()
         self._files_of, self._lines, self._count = files_of, list[str](), 0
         self._names: dict[Node, Spelled] = {}
+        self._before_stream: set[Node] = set()  # There a `header` became a `take`.
 
     def steps(self, tree: Node) -> list[str]:
+        self._before_stream.update(*(node.walk() for node in tree.walk() if node.op.name == "stream"))
         for node in tree.walk():
             if node not in self._names:
                 inputs = [self._names[each] for each in node.inputs]
@@ -183,7 +212,7 @@ class _Recipe1(Speller):
             case joining.Concat():
                 return view("Concat", "Joined")
             case joining.Zip():
-                return view("zip_shortest") if op.unequal == "cut" else view("Zip", strict=op.unequal == "raise")
+                return view("zip_shortest") if _ended_with_shortest(node) else view("Zip", strict=op.unequal != "warn")
             case joining.Cycle():
                 return self._line("Cycled", *inputs, count=op.count)
             case joining.Mix() if op.phases:
@@ -224,8 +253,8 @@ class _Recipe1(Speller):
             case mapping.Enumerate():
                 return stage("Enumerate", start=op.starting_index)
             case cutting.Window():
-                start, stop = op.bounds()
-                return stage("Header" if isinstance(op, cutting.Header) else "Window", start=start or None, stop=stop)
+                (start, stop), is_header = op.bounds(), op.name == "header" and node not in self._before_stream
+                return stage("Header" if is_header else "Window", start=start or None, stop=stop)
             case cutting.Split():
                 return stage("Split", draws=op.draws, part=op.part)
             case ordering.Shuffle():

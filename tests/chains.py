@@ -1,6 +1,5 @@
 """Chains over the integers from 0 to 100, each with the records that one epoch must give under any loader."""
 
-import pytest
 from torch.utils.data.datapipes.iter import IterableWrapper
 
 import corpuspipes as cp
@@ -13,8 +12,7 @@ def odd(number):
 def tagged_chains(pipe):
     everything, negative = list(range(101)), pipe.map(int.__invert__)
     shuffled = pipe.shuffle()
-    with pytest.warns(UserWarning, match="seed="):
-        rejoined = shuffled.skip(40) + shuffled.take(40)
+    rejoined = shuffled.skip(40) + shuffled.take(40)
     return {
         "plain": (pipe, everything),
         "sharding_filter": (pipe.sharding_filter(), everything),

@@ -11,7 +11,7 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from functools import partial
-from itertools import chain, groupby, zip_longest
+from itertools import chain, groupby, pairwise, zip_longest
 from operator import itemgetter
 from pathlib import Path
 
@@ -62,12 +62,28 @@ def lists(items, count):
 class Mine(IterDataPipe):
     """A user's own stage, which treats each record alone."""
 
+    per_record = True
+
     def __init__(self, *sources):
         self.sources = sources
 
     def __iter__(self):
         for source in self.sources:
             yield from source
+
+
+class Pairwise(IterDataPipe):
+    """One that does not, and does not say so."""
+
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        yield from map(folded, pairwise(self.source))
+
+
+def zipped(first, second):
+    return first.zip(second, strict=False) if is_ours(first) else first.zip(second)
 
 
 def split(pipe, items, n):
@@ -85,8 +101,7 @@ def seeded(pipe, items, n):
 
 
 def rejoined(pipe, items, n):
-    shuffled = pipe.shuffle()
-    return shuffled.take(n) + shuffled.skip(n), items
+    return pipe.shuffle().take(n) + pipe.shuffle().skip(n), items
 
 
 def two_branches(first, second):
@@ -135,6 +150,7 @@ COUNTING = {
     "skip": lambda p, x, n: (p.skip(n), x[n:]),
     "take": lambda p, x, n: (p.take(5 * n), x[: 5 * n]),
     "batch, skip": lambda p, x, n: (p.batch(n).skip(1).map(folded), list(map(folded, lists(x, n)[1:]))),
+    "a user's pairs": lambda p, x, n: (Pairwise(p), list(map(folded, pairwise(x)))),
     "groupby": lambda p, x, n: (p.groupby(size).map(folded), [folded(group) for group in by_size(x)]),
     "demux, mux": lambda p, x, n: (
         stock.Multiplexer(*p.demux(2, parity, buffer_size=-1)),
@@ -169,11 +185,11 @@ JOINING = {
 }
 PAIRING = {
     "zip": lambda p, x, q, y: (
-        p.zip(q.filter(partial(indivisible, 10**9))).map(folded),
+        zipped(p, q.filter(partial(indivisible, 10**9))).map(folded),
         list(map(folded, zip(x, filter(None, y), strict=False))),
     ),
     "zip of batches": lambda p, x, q, y: (
-        p.batch(2).map(folded).zip(q.batch(3).map(folded)).map(folded),
+        zipped(p.batch(2).map(folded), q.batch(3).map(folded)).map(folded),
         list(map(folded, zip(map(folded, lists(x, 2)), map(folded, lists(y, 3)), strict=False))),
     ),
     "torch's Zipper": lambda p, x, q, y: (stock.Zipper(q, p).map(folded), list(map(folded, zip(y, x, strict=False)))),
@@ -250,7 +266,7 @@ def with_dataloader(chains, everything, workers, shuffle):
     found = list(chain.from_iterable(found))
     shares = Counter(map(itemgetter(0, 1), found))
     for tag, (pipe, _, steps, _) in enumerate(chains):
-        if "header" not in str(steps) and "set_length" not in str(steps):
+        if "set_length" not in str(steps):
             with suppress(TypeError):
                 batches = sum(-(-shares[tag, worker] // 4) for worker in range(workers or 1))
                 assert len(DataLoader(pipe, 4, num_workers=workers)) == batches, (workers, steps)

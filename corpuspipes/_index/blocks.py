@@ -6,7 +6,7 @@ A stratum finishes one slow file before it starts the next, so a reader has abou
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,11 +16,12 @@ from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.one_to_one import Transformed
 from corpuspipes._index.shuffling import Permuted, scramble
-from corpuspipes._index.views import Concat, Slice
+from corpuspipes._index.views import Concat, Selected, Slice
 
 T = TypeVar("T")
 
 _PLAIN_BLOCK = 1024
+_WORTH_A_WINDOW = 64  # Records.
 
 
 def _blocks_of(index: Index[Any]) -> tuple[Array, Array]:
@@ -49,9 +50,10 @@ def _blocks_of(index: Index[Any]) -> tuple[Array, Array]:
 class BlockShuffled(Routed[T]):
     laned = True
 
-    def __init__(self, source: Index[T], seed: int, window: int) -> None:
+    def __init__(self, source: Index[T], seed: int, window: int, starts: Array | None = None) -> None:
+        """`starts` are those of the blocks, where they are not the source's own."""
         self.source, self.parts, self.seed, self.window = source, (source,), seed, window
-        starts, fresh = _blocks_of(source)
+        starts, fresh = _blocks_of(source) if starts is None else (starts, np.ones_like(starts))
         lengths, numbers = np.diff(starts, append=len(source)), np.arange(len(starts))
         windows = max(-(-len(starts) // window), 1)  # Also a stratum's blocks, so windows differ by at most one.
         strata = numbers // windows
@@ -90,8 +92,12 @@ class BlockShuffled(Routed[T]):
         if isinstance(positions, range):
             return joined(self._run(positions))
         cuts = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1).tolist(), len(positions)]
-        if len(cuts) > 3 + len(positions) // 16 or not len(positions):  # Scattered, so no window is worth reading.
-            return super().read(positions)
+        if len(cuts) > 3 + len(positions) // 16 or not len(positions):
+            if len(positions) < _WORTH_A_WINDOW or not 0 < np.diff(positions).min() <= np.diff(positions).mean() < 256:
+                return super().read(positions)  # Scattered, so no window is worth reading.
+            wanted = np.zeros(positions[-1] + 1 - positions[0], bool)
+            wanted[positions - positions[0]] = True
+            return compress(joined(self._run(range(positions[0], positions[-1] + 1))), wanted.tolist())
         runs = (range(int(positions[first]), int(positions[last - 1]) + 1) for first, last in pairwise(cuts))
         return joined(chain.from_iterable(map(self._run, runs)))
 
@@ -126,3 +132,27 @@ def block_shuffled(source: Index[T], seed: int, window: int) -> Index[T]:
     if type(source) is Transformed:
         return Transformed(block_shuffled(source.source, seed, window), source.transform, source.function)
     return BlockShuffled(source, seed, window)
+
+
+def windows_shuffled(chosen: Index[T], seed: int) -> Index[T]:
+    """A new order for what was cut from a shuffle by blocks, which reads the same windows. Phases keep their order."""
+    return chosen if chosen.fences() or not len(chosen) else BlockShuffled(chosen, seed, 1, _windows_of(chosen))
+
+
+def _windows_of(index: Index[Any]) -> Array:
+    """Where each starts. After a stage that regroups or mixes records, that is an estimate."""
+    if isinstance(index, BlockShuffled):
+        starts = np.array(index._bounds)
+    elif not index.laned:
+        starts = np.arange(0, len(index), _PLAIN_BLOCK)
+    elif isinstance(index, Concat):
+        offsets = np.cumsum([0, *index.lengths()])
+        starts = np.concatenate([_windows_of(part) + offsets[i] for i, part in enumerate(index.parts)])
+    elif isinstance(index, Slice):
+        starts = _windows_of(index.source) - index.start
+    elif isinstance(index, Selected):
+        starts = np.searchsorted(index.positions, _windows_of(index.source))
+    else:
+        part = next(part for part in index.parts if part.laned)
+        starts = _windows_of(part) * len(index) // max(len(part), 1)
+    return np.unique([0, *starts[(starts > 0) & (starts < len(index))]])

@@ -40,7 +40,15 @@ class Mix(Routed[T]):
 
     @cached_property
     def length(self) -> int:
-        return self.order.limit(lambda source: len(self.parts[source]))
+        return self.order.limit(self._available)
+
+    def _available(self, source: int) -> int:
+        if not (count := len(self.parts[source])) and len(self.order.drawn) > 1:
+            raise CorpusError(
+                f"Source {source} of the mix ({self.parts[source].label()}) is empty, and would end the mix at its "
+                "first turn. Leave it out, or give it the weight 0."
+            )
+        return count
 
     def usage(self) -> list[tuple[int, int]]:
         """How many records each source gives, and how many it has. One that gives none is not opened."""

@@ -214,7 +214,7 @@ class Zip(Index[tuple[Any, ...]]):
             counts = ", ".join(f"{side.label()} has {len(side):,}" for side in self.sides)
             problem = f"Parallel sides need the same number of records, but {counts}."
             if self.strict:
-                raise ParseError(f"{problem} Mend the files, or use take() to cut the longer side.")
+                raise ParseError(f"{problem} Mend the files, cut the longer side with take(), or pass strict=False.")
             warnings.warn(f"{problem} The surplus is left out.", stacklevel=2)
         return min(lengths)
 

@@ -76,7 +76,7 @@ class Counts:
             files = msgspec.json.encode(rows)
             with suppress(OSError):  # Without it, the next start is only slower.
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                with writing(self._path) as output:
+                with writing(self._path, (path for file in self._files for path in file.users_paths())) as output:
                     output.write(msgspec.json.encode(_Stored(1, crc32(files), msgspec.Raw(files))))
 
     def forget(self) -> None:

@@ -1,5 +1,6 @@
 """What a DataLoader holds in place of a pipe or a map. It keeps that loader's settings off the pipe."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -7,14 +8,17 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
+from corpuspipes._errors import StateError
 from corpuspipes._index.iterators import steady
 from corpuspipes._loaders.ranks import agree, shared_seed
+from corpuspipes._migrations import older_tree
 from corpuspipes._ops.base import Node, Sees
 from corpuspipes._ops.runs import read_runs, seeks_runs
 from corpuspipes._ops.shard import CHOSEN, ShardSpec, loader_seed, pass_seed, stage_seeds
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe, PipeSettings
-from corpuspipes.datapipes._foreign import Foreign, tree_of
+from corpuspipes.datapipes._foreign import Foreign, opaque_stage, tree_of
+from corpuspipes.datapipes._maps import BaseMap
 from corpuspipes.datapipes._torch_private import Portable, world
 
 
@@ -48,6 +52,7 @@ class Feed:
     def __init__(self, source: Any) -> None:
         self._source, self.schedule = Portable(source), Schedule()
         self.has_loader = False
+        self.older = False  # Whether the next pass finishes an epoch that an earlier release began, in its order.
 
     @property
     def source(self) -> Any:
@@ -63,6 +68,11 @@ class Feed:
 
 class MapFeed(Feed, Dataset[Any]):
     """No datapipe, or torch would shard the pipes that fill the map, and would hide `__getitems__`."""
+
+    def for_pass(self) -> "MapFeed":
+        if self.older and isinstance(source := self.source, BaseMap):
+            return MapFeed(BaseMap(older_tree(source._tree, is_map=True)))
+        return self
 
     def __getitem__(self, index: Any) -> Any:
         return self._source.value[index]
@@ -90,6 +100,7 @@ class PipeFeed(Feed, IterableDataset[Any]):
         self.in_runs = True  # Where runs are of use.
         self.seed: int | None = None  # Of the latest pass.
         self.replays = False  # Whether the next pass is that one again.
+        self._has_warned = False
         self._trees: dict[bool, Node] = {}
         self._seed_for_workers: torch.Tensor | None = None
 
@@ -106,6 +117,10 @@ class PipeFeed(Feed, IterableDataset[Any]):
         return vars(self) | {"_trees": {}, "_seed_for_workers": None}
 
     def tree(self, loader: DataLoader[Any]) -> Node:
+        tree = self._present_tree(loader)
+        return older_tree(tree, is_map=False) if self.older else tree
+
+    def _present_tree(self, loader: DataLoader[Any]) -> Node:
         source = self.source
         if isinstance(source, BasePipe):
             return source._tree
@@ -146,6 +161,8 @@ class PipeFeed(Feed, IterableDataset[Any]):
     def start(self, loader: DataLoader[Any]) -> "Pass":
         """Before anything is dealt out: settle the order, and give all readers one corpus."""
         tree, schedule, own = self.tree(loader), self.schedule, self.own_settings()
+        if (loader.num_workers > 1 or world()[0] > 1 or self.shuffle) and (stage := opaque_stage(tree)):
+            self._tell_of(stage)
         drawn = 0 if schedule.deals else shared_seed(loader.generator)
         self.seed, self.replays = self._next_seed(own, drawn), False
         if world()[0] > 1 and not schedule.deals:
@@ -167,6 +184,18 @@ class PipeFeed(Feed, IterableDataset[Any]):
             schedule.last_step,
             as_torch=passes_shards_to_foreign_stages(tree) and not (schedule.deals and world()[0] > 1),
         )
+
+    def _tell_of(self, stage: str) -> None:
+        remedy = f"If {stage} treats each record alone, give its class the attribute per_record = True."
+        if self.older:
+            raise StateError(f"This checkpoint counts in an order that took {stage} to treat records alone. {remedy}")
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{stage} may count or pair records, so each worker and rank runs it over all of them, and "
+                f"shuffle=True draws from a buffer. {remedy}",
+                stacklevel=2,
+            )
 
     def _next_seed(self, own: PipeSettings, drawn: int) -> int:
         """It follows from the epoch wherever that is known, since a resume cannot rewind torch's generator."""

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+ORDERS = 2  # The version of the orders, for the checkpoints of loaders that find their place by counting.
+_MARK = "corpuspipes"
+
 
 class Progress:
     """What Accelerate reads of the running loader: to sync gradients at its end, and to drop its padding."""
@@ -38,6 +41,14 @@ class Running(NamedTuple):
     seed: int  # Its seed for data.
     training: Any  # The trainer, if it is inside `train`.
     evaluating: Host | None
+
+    def mark_orders(self) -> None:
+        """Trainer's checkpoints hold nothing of ours. From now on they name the version of their orders."""
+        self.training.state.stateful_callbacks[_MARK] = ORDERS
+
+    def has_older_orders(self) -> bool:
+        """Of a run that resumes inside an epoch."""
+        return self.training is not None and _MARK not in self.training.state.stateful_callbacks
 
 
 running: ContextVar[Running | None] = ContextVar("running", default=None)

@@ -31,8 +31,11 @@ class Order:
         records, data = self._measured
         return {"records": records, "data": data, "seed": self.seed, "shuffle": self.shuffle}
 
-    def fits(self, state: Mapping[str, Any]) -> bool:
-        return all(state.get(key) == ours for key, ours in self.settings().items())
+    def difference(self, state: Mapping[str, Any]) -> str:
+        """What a state has that this order has not, or nothing."""
+        others = ((key, state.get(key, "nothing"), ours) for key, ours in self.settings().items())
+        texts = (f"The state has {key}={a!r}, and this loader has {key}={b!r}." for key, a, b in others if a != b)
+        return next(texts, "")
 
     @cached_property
     def _measured(self) -> tuple[int, str]:

@@ -4,12 +4,13 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
 
 from torch.utils.data import default_collate, default_convert
 
 from corpuspipes._arguments import at_least, one_of
+from corpuspipes._errors import StateError
 from corpuspipes._index.dealing import Dealer
 from corpuspipes._index.iterators import steady
 from corpuspipes._index.lanes import Layout
@@ -20,7 +21,7 @@ from corpuspipes._loaders.order import Order
 from corpuspipes._loaders.patching import require_adapters
 from corpuspipes._loaders.ranks import Ranks
 from corpuspipes._loaders.sampler import EpochSampler
-from corpuspipes._loaders.workers import Batches, Task, Workers
+from corpuspipes._loaders.workers import Task, Workers
 from corpuspipes._migrations import older_orders
 from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 
@@ -29,12 +30,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SET_ONCE = {"dataset", "batch_size", "shuffle", "seed", "drop_last", "collate_fn", "num_workers"}
+
 
 class ResumableLoader(Generic[T]):
     """A DataLoader over a seekable pipe, with `state_dict` and `load_state_dict`.
 
-    Each `for` loop goes on from the last batch handed out, to the end of that epoch. Accelerate,
-    `transformers.Trainer` and Lightning take it as it is.
+    Each `for` loop reads to the end of an epoch. Accelerate, `transformers.Trainer` and Lightning take it as it is.
 
     Args:
         dataset: A seekable pipe, or the result of `to_map_dataset()` on any pipe.
@@ -50,13 +52,15 @@ class ResumableLoader(Generic[T]):
             make the ranks' batches equal. None gives each record exactly once, and some ranks a batch less.
         drop_last: Drop the last global batch if it is short.
         collate_fn: As for DataLoader.
+        unfinished: What a loop does after one that broke off: "continue" from there, or "restart" that epoch. By
+            default it raises. One first look, as by `next(iter(loader))`, is always rewound.
         **options: DataLoader's other arguments, such as `num_workers`, except for samplers and `in_order=False`.
 
     Example:
         >>> import corpuspipes as cp
         >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 2)
-        >>> next(iter(loader)), loader.state_dict()["position"], list(loader)
-        (['a', 'b'], 2, [['c', 'd']])
+        >>> list(loader), loader.state_dict()["epoch"]
+        ([['a', 'b'], ['c', 'd']], 1)
     """
 
     batch_sampler = None  # Lightning reads this of any loader that has a sampler.
@@ -74,6 +78,7 @@ class ResumableLoader(Generic[T]):
         even: Literal["share", "pad", "drop"] | None = "share",
         drop_last: bool = False,
         collate_fn: Callable[[Any], Any] | None = None,
+        unfinished: Literal["continue", "restart"] | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(dataset, Records | IterToMapConverter):
@@ -89,9 +94,11 @@ class ResumableLoader(Generic[T]):
         self._size = 1 if batch_size is None else at_least(1, "batch_size", batch_size)
 
         self.dataset, self.batch_size, self._even, self._drop_last = dataset, batch_size, even, drop_last
+        self._unfinished = one_of("unfinished", unfinished, ("continue", "restart", None))
         collate_fn = collate_fn or (default_convert if batch_size is None else default_collate)
-        self._order = Order(dataset._tree, shuffle, operator.index(seed))
-        self._workers = Workers(Batches(self._order, batched=batch_size is not None), collate_fn, options)
+        order = Order(dataset._tree, shuffle, operator.index(seed))
+        self._readers = Workers(order, batch_size is not None, collate_fn, options)
+        self._older: dict[int, Workers] = {}  # For an epoch that an earlier release began, in the order that it had.
         self._cursor = state.Cursor()
         self._host = Host()
         self._pass: object = None
@@ -109,6 +116,19 @@ class ResumableLoader(Generic[T]):
             (0, 2, 1)
         """
         return self._cursor.epoch
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _SET_ONCE and "_cursor" in vars(self):
+            raise AttributeError(f"A loader's {name} cannot change. Make another, and load this one's state into it.")
+        super().__setattr__(name, value)
+
+    @property
+    def _workers(self) -> Workers:
+        return self._older.get(self._cursor.epoch, self._readers)
+
+    @property
+    def _order(self) -> Order:
+        return self._workers.order
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop read this epoch: from its start or, if the loader stands inside it, from there.
@@ -160,8 +180,11 @@ class ResumableLoader(Generic[T]):
     def _hand_out(self, this_pass: object) -> Iterator[Any]:
         # The cursor is read at the first batch, because Lightning names the epoch after it has made the iterator.
         self._require(self._pass is this_pass)
+        self._cursor.start_loop(self._unfinished)
         cursor, dealer, runs, host = self._cursor, self._dealer(), self._in_runs(), self._current_host()
         epoch, start, length = cursor.epoch, cursor.position, len(self._order)
+        if (run := running.get()) and run.training and epoch not in self._older:
+            run.mark_orders()
         if not self._agreed:
             self._ranks.agree(self.dataset, self._order.seed, length)
             self._agreed = True
@@ -186,13 +209,15 @@ class ResumableLoader(Generic[T]):
             cursor.move(epoch + 1)
         with host.reporting() as progress:
             # The workers run ahead of the training loop, so the position is counted here.
-            for step, batch in zip(dealer.steps(start, length), self._workers.read(tasks), strict=True):
+            steps = zip(dealer.steps(start, length), self._workers.read(tasks), strict=True)
+            for taken, (step, batch) in enumerate(steps, 1):
                 left, batch = left - 1, host.placed(batch)
                 if left:
                     cursor.move(epoch, step.stop)
-                    cursor.lanes = lanes
+                    cursor.lanes, cursor.taken = lanes, taken
                     yield batch
                     self._require(self._pass is this_pass and (cursor.epoch, cursor.position) == (epoch, step.stop))
+                    cursor.taken = 0  # If the next cannot be read, that has ended the loop, and another may go on.
                     continue
                 cursor.move(epoch + 1)
                 progress.end_of_dataloader = True
@@ -232,7 +257,8 @@ class ResumableLoader(Generic[T]):
         if begun is None and epoch == cursor.epoch:
             begun = Begun(cursor.position, self._lanes())
         begun = begun or Begun(0, (Layout(0, dealer.ranks, self._workers.count, self._size, runs),))
-        return origins_in_step(self._order, dealer, epoch, begun, operator.index(step), runs)
+        order = self._older.get(epoch, self._readers).order
+        return origins_in_step(order, dealer, epoch, begun, operator.index(step), runs)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do.
@@ -243,7 +269,7 @@ class ResumableLoader(Generic[T]):
             >>> next(iter(loader)), loader.state_dict()["position"]
             (['a', 'b'], 2)
         """
-        return state.stored(self._cursor, self._order.settings(), runs=self._gathered())
+        return state.stored(self._cursor, self._order.settings(), self._gathered(), self._cursor.epoch in self._older)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a saved position. The ranks, workers and batch size may differ from those that saved it.
@@ -262,21 +288,32 @@ class ResumableLoader(Generic[T]):
             >>> list(resumed)
             [['c'], ['d']]
         """
-        order = self._order_of(state_dict)
-        self._cursor = cursor = state.restored(state_dict, order.settings())
-        self._pass = None
-        if order is not self._order:
-            self._order, self._workers = order, self._workers.over(Batches(order, self.batch_size is not None))
+        cursor, settings, is_older = state.restored(state_dict)
+        orders = self._older_orders() if is_older else iter([self._readers.order])
+        first = next(orders, self._readers.order)
+        order = next((one for one in chain([first], orders) if not one.difference(settings)), None)
+        if order is None:
+            raise StateError(f"{first.difference(settings)} Resume with the same data, seed and shuffle.")
+        if cursor.position and not cursor.lanes and order.open(cursor.epoch).laned:
+            raise StateError(
+                "This state lacks the lanes of its shuffle by blocks, which torch.distributed.checkpoint dropped from "
+                "states of version 1. Load one from the end of an epoch, or start this epoch again with set_epoch."
+            )
+        self._cursor, self._pass, self._older = cursor, None, {}
+        if cursor.position:
+            self._finish_in(order)
         # A larger batch with drop_last may find no step left. Ranks must agree on that, so ask as rank 0.
         if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, len(self._order)):
             cursor.epoch, cursor.position, cursor.lanes = cursor.epoch + 1, 0, ()
 
-    def _order_of(self, saved: Mapping[str, Any]) -> Order:
-        if self._order.fits(saved):
-            return self._order
-        trees = older_orders(self.dataset._tree, isinstance(self.dataset, IterToMapConverter))
-        orders = (Order(tree, self._order.asked, self._order.seed) for tree in trees)
-        return next((order for order in orders if order.fits(saved)), self._order)
+    def _older_orders(self) -> Iterator[Order]:
+        now = self._readers.order
+        trees = older_orders(now.tree, isinstance(self.dataset, IterToMapConverter))
+        return (now if tree is now.tree else Order(tree, now.asked, now.seed) for tree in trees)
+
+    def _finish_in(self, order: Order) -> None:
+        if order is not self._readers.order:
+            self._older = {self._cursor.epoch: self._readers.over(order)}
 
     def _current_host(self) -> Host:
         return run.evaluating if (run := running.get()) and run.evaluating else self._host
@@ -301,6 +338,8 @@ class ResumableLoader(Generic[T]):
         return self._dealer().count(self._cursor.position, len(self._order))
 
     def _seek(self, batches: int) -> None:
+        if batches and (run := running.get()) and run.has_older_orders():
+            self._finish_in(next(self._older_orders(), self._readers.order))
         step = next(islice(self._dealer().steps(0, len(self._order)), batches, None))
         self._cursor.move(self._cursor.epoch, step.start)
         self._cursor.lanes = ()

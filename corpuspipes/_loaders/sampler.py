@@ -27,6 +27,7 @@ class EpochSampler(SequentialSampler):
         """Start `epoch` afresh, as a DistributedSampler does, so that a sanity check or a limit leaves no trace."""
         loader, fit = self.data_source, self.fit() if self.fit else None
         cursor = loader._cursor
+        cursor.taken = 0  # A trainer's loop is never a mere look.
         if fit is None:
             cursor.turn_to(at_least(0, "epoch", epoch), rewind=True)
         elif fit.overfitting:

@@ -1,13 +1,18 @@
 """Where a loader stands, and how that is stored."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from corpuspipes._errors import StateError
+from corpuspipes._errors import CorpusError, StateError
 from corpuspipes._index.lanes import Layout
+from corpuspipes._migrations import upgraded_state
 
-VERSION = 1
+VERSION = 2
+
+# All that varies is in one string, because torch.distributed.checkpoint drops the keys that a fresh state lacks.
+_DATA = re.compile(r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<lanes>(?: lane=\d+(?:,\d+){4})*)")
 
 
 @dataclass
@@ -17,12 +22,17 @@ class Cursor:
     epoch: int = 0
     position: int = 0
     resumed: bool = False  # A state was loaded at some time.
+    named: bool = False  # An epoch was named at some time.
     just_loaded: bool = False  # And nothing has moved the cursor since.
     idle: bool = False  # The next loop is for an epoch that the loaded state has finished.
     runs: bool | None = None  # Whether the loaded state's ranks took runs of positions, and not every n-th.
     lanes: tuple[Layout, ...] = ()  # For a shuffle by blocks, the layouts of readers that this epoch was dealt to.
+    taken: int = 0  # The batches of a loop that has not come to its end.
+    began: int = 0  # That loop's first position.
+    has_peeked: bool = False
 
     def move(self, epoch: int, position: int = 0) -> None:
+        self.taken = 0
         self.epoch, self.position, self.just_loaded, self.idle = epoch, position, False, False
         self.lanes = tuple(layout for layout in self.lanes if layout.start < position)
 
@@ -32,40 +42,60 @@ class Cursor:
         same = last[1:] == layout[1:] and (layout.start - last.start) % (layout.batch * layout.ranks) == 0
         return (*earlier, last) if same else (*earlier, last, layout)
 
+    def start_loop(self, unfinished: str | None) -> None:
+        """Settle what the last loop left: a first look at one batch is rewound, and any other needs the user's word."""
+        if self._is_peeking():
+            self.has_peeked = True
+            self.move(self.epoch, self.began)
+        elif self.taken and unfinished is None:
+            raise CorpusError(
+                f"The last loop over this loader ended after {self.taken:,} batches, inside epoch {self.epoch}. "
+                'Give ResumableLoader unfinished="continue" to go on from there, or "restart" to begin that epoch '
+                "again. Or call set_epoch or load_state_dict before the next loop."
+            )
+        elif self.taken and unfinished == "restart":
+            self.move(self.epoch)
+        self.taken, self.began = 0, self.position
+
+    def _is_peeking(self) -> bool:
+        return self.taken == 1 and not self.has_peeked
+
     def turn_to(self, epoch: int, *, rewind: bool) -> None:
         """Go to the start of `epoch`. Within it, stay, unless told to `rewind`. Never undo what a state just said."""
+        self.named, self.taken = True, int(self._is_peeking())
         self.idle = self.just_loaded and (self.epoch, self.position) == (epoch + 1, 0)
         if not self.idle and (epoch != self.epoch or (rewind and not self.just_loaded)):
             self.move(epoch)
 
 
-def stored(cursor: Cursor, settings: Mapping[str, Any], runs: bool) -> dict[str, Any]:
-    """The state. `settings` are the values that decide the order."""
-    state = {"version": VERSION, **settings, "epoch": cursor.epoch, "position": cursor.position}
-    if cursor.lanes:
-        state["lanes"] = list(map(list, cursor.lanes))
-    return state | {"runs": True} if runs else state
+def stored(cursor: Cursor, settings: Mapping[str, Any], runs: bool, older: bool) -> dict[str, Any]:
+    """The state. `settings` are the values that decide the order, which is `older` if an earlier release began it."""
+    lanes = "".join(f" lane={','.join(str(int(value)) for value in layout)}" for layout in cursor.lanes)
+    data = f"{settings['data']}{' older' * older}{' runs' * runs}{lanes}"
+    return {"version": VERSION, **settings, "data": data, "epoch": cursor.epoch, "position": cursor.position}
 
 
-def restored(state: Mapping[str, Any], settings: Mapping[str, Any]) -> Cursor:
-    """The cursor of a state, which must have been stored with the same settings."""
-    for key, ours in {"version": VERSION, **settings}.items():
-        if key not in state or state[key] != ours:
-            raise StateError(
-                f"The state has {key}={state.get(key)!r}, and this loader has {key}={ours!r}. "
-                "Resume with the same data, seed and shuffle, and with a release no older than the state."
-            )
-    epoch, position = state.get("epoch"), state.get("position")
-    if not (isinstance(epoch, int) and isinstance(position, int) and epoch >= 0 <= position <= settings["records"]):
-        raise StateError(f"The state is damaged: epoch={epoch!r}, position={position!r}. Load an earlier one.")
-    return Cursor(epoch, position, resumed=True, just_loaded=True, runs=bool(state.get("runs")), lanes=_lanes(state))
+def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool]:
+    """What `stored` was given, apart from `runs`, which the cursor has."""
+    state = upgraded_state(saved)
+    if state.get("version") != VERSION:
+        raise StateError(
+            f"The state has version={state.get('version')!r}, and this release reads up to version={VERSION}. "
+            "Pass what state_dict() gave, and resume with a release no older than the state."
+        )
+    epoch, position, records, data = (state.get(key) for key in ("epoch", "position", "records", "data"))
+    if not (isinstance(epoch, int) and isinstance(position, int) and isinstance(records, int)):
+        raise _damaged(state)
+    if not (epoch >= 0 <= position <= records and (words := _DATA.fullmatch(str(data)))):
+        raise _damaged(state)
+    rows = [list(map(int, lane.split(","))) for lane in words["lanes"].split(" lane=")[1:]]
+    lanes = tuple(Layout(start, ranks, workers, batch, bool(runs)) for start, ranks, workers, batch, runs in rows)
+    starts = [*(layout.start for layout in lanes), position]
+    if lanes and (starts[0] or starts != sorted(set(starts)) or not all(min(row[1:4]) for row in rows)):
+        raise _damaged(state)
+    cursor = Cursor(epoch, position, resumed=True, just_loaded=True, runs=bool(words["runs"]), lanes=lanes)
+    return cursor, {**state, "data": words["hash"]}, bool(words["older"])
 
 
-def _lanes(state: Mapping[str, Any]) -> tuple[Layout, ...]:
-    lanes = state.get("lanes", [])
-    rows = isinstance(lanes, list) and all(isinstance(row, list) and len(row) == len(Layout._fields) for row in lanes)
-    if rows and all(isinstance(value, int) for row in lanes for value in row):
-        starts = [*(row[0] for row in lanes), state["position"]]
-        if not lanes or (starts[0] == 0 and starts == sorted(set(starts)) and all(min(row[1:4]) > 0 for row in lanes)):
-            return tuple(Layout(*row) for row in lanes)
-    raise StateError(f"The state is damaged: lanes={lanes!r}. Load an earlier one.")
+def _damaged(state: Mapping[str, Any]) -> StateError:
+    return StateError(f"The state is damaged: {dict(state)!r:.300}. Load an earlier one.")

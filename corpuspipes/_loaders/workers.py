@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._loaders.ahead import ReadAhead
 from corpuspipes._loaders.order import Order
+from corpuspipes._ops.generators import seed_all
 from corpuspipes._ops.mapping import MapOneToOne
 from corpuspipes.datapipes._torch_private import stop_persistent_workers
 
@@ -36,6 +37,8 @@ class Batches(Dataset[Any]):
         self._opened: tuple[object, ReadAhead] | None = None
 
     def __getitem__(self, task: Task) -> Any:
+        if get_worker_info():  # Or a resumed worker would draw its epoch's first numbers again.
+            seed_all(self._order.seed, task.epoch, task.rank, task.step.start)
         if self._opened is None or self._opened[0] != (task.epoch, task.lanes):
             index = in_lanes(self._order.open(task.epoch), task.lanes)
             # A function of many records at once would be given those of later batches.
@@ -62,13 +65,15 @@ class _Sampler:
 class Workers:
     """A DataLoader that is given its tasks anew for each pass, and that outlives its workers."""
 
-    def __init__(self, batches: Batches, collate_fn: Callable[[Any], Any], options: Mapping[str, Any]) -> None:
-        self._sampler, self._options = _Sampler(), options
-        self._loader = DataLoader(batches, batch_size=None, sampler=self._sampler, collate_fn=collate_fn, **options)
+    def __init__(
+        self, order: Order, batched: bool, collate_fn: Callable[[Any], Any], options: Mapping[str, Any]
+    ) -> None:
+        self.order, self._sampler, self._arguments = order, _Sampler(), (batched, collate_fn, options)
+        self._loader = DataLoader(Batches(order, batched), None, None, self._sampler, collate_fn=collate_fn, **options)
         self.count = max(self._loader.num_workers, 1)
 
-    def over(self, batches: Batches) -> "Workers":
-        return Workers(batches, self._loader.collate_fn, self._options)
+    def over(self, order: Order) -> "Workers":
+        return Workers(order, *self._arguments)
 
     def read(self, tasks: Callable[[], Iterable[Task]]) -> Iterator[Any]:
         """The batch of each task. `tasks` is a function, because a DataLoader starts its sampler more than once."""

@@ -18,6 +18,7 @@ from corpuspipes._index.graph import inputs_first
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._index.shuffling import within_fences
+from corpuspipes._ops.generators import alike_everywhere
 from corpuspipes._ops.shard import Epoch, ShardSpec, pass_seed
 from corpuspipes._ops.wording import call, shortened
 
@@ -54,6 +55,7 @@ class Op:
     origin = Origin.UNKNOWN
     picks = False  # Whether it leaves records out by their position.
     passes_epoch = True  # Whether the unseeded shuffles before it follow the epoch.
+    reorders = False  # Whether it gives its records in a new order each epoch.
     shuffles = 0  # How many seeds it takes as a stream.
     run: int | None = None  # How many adjacent records make each result, if that is fixed.
     holds_tokens = False  # Whether it is a source whose leaves give `tokens`.
@@ -107,6 +109,10 @@ class Op:
     def is_striped(self, node: "Node", shard: ShardSpec) -> bool:
         """As `Index.striped`."""
         return any(each.is_striped(shard) for each in node.inputs)
+
+    def is_slow_to_seek(self) -> bool:
+        """Of a source, as `Leaf.is_slow_to_seek`."""
+        return False
 
     def pin(self, node: "Node") -> None:
         """Fix now whatever the workers that are about to copy this op must agree on, such as a list of files."""
@@ -205,11 +211,15 @@ class Node:
 
     def index_for(self, shard: ShardSpec) -> Index[Any]:
         if self in shard.seeds:
-            return self.open(Epoch(pass_seed(shard.seeds[self], shard.passes)))
-        return self.open(shard.epoch, shard.shuffled)
+            index = self.open(Epoch(pass_seed(shard.seeds[self], shard.passes)))
+        else:
+            index = self.open(shard.epoch, shard.shuffled)
+        return index if shard.record_seed is None else within_fences(index, shard.record_seed)
 
     def share_of(self, records: Iterator[Any], shard: ShardSpec) -> Iterator[Any]:
         """A reader's share of all this node's records, where those can only be counted off."""
+        if shard.count > 1:
+            records = alike_everywhere(records, shard.seed)
         if shard.shuffled:
             records = buffer_shuffled(records, random.Random(shard.seed_for(self)))
         if shard.count == 1:

@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 from corpuspipes._arguments import at_least
+from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index
 from corpuspipes._index.bucketing import Buckets, within_pools
 from corpuspipes._index.iterators import joined
@@ -43,6 +44,22 @@ class Batch(Op):
         return self.arguments() | {"wrapper_class": self.wrapper_class}
 
 
+def _measuring(function: Callable[[Any], int], argument: str) -> Callable[[Any], int]:
+    """`len` alone would count the fields of a record that has several."""
+
+    def tokens_in(record: Any) -> int:
+        if isinstance(record, Mapping) and "input_ids" in record:
+            return len(record["input_ids"])
+        if isinstance(record, Mapping) or (isinstance(record, tuple) and not all(type(i) is int for i in record)):
+            raise CorpusError(
+                f"This record has several fields, so its length is not clear: {record!r:.80}. "
+                f"Pass {argument}=, such as {argument}=lambda record: len(record[...])."
+            )
+        return len(record)
+
+    return tokens_in if function is len else function
+
+
 @dataclass(frozen=True, eq=False)
 class Bucket(Op):
     """Sorts each pool of records by length, and cuts it into batches. It seeks where the lengths are stored."""
@@ -62,6 +79,10 @@ class Bucket(Op):
             if getattr(self, name) is not None:
                 vars(self)[name] = at_least(1, name, getattr(self, name))
 
+    @property
+    def reorders(self) -> bool:  # type: ignore[override]
+        return self.shuffle
+
     def pool(self, source: Node | None = None) -> int | None:
         """Whole batches fill a pool, so that only the last batch of all is short. None is one pool of everything."""
         if source is not None and source.varies and self.max_tokens is not None:
@@ -71,7 +92,7 @@ class Bucket(Op):
     def batches(self, records: Iterator[Any], seed: int) -> Iterator[list[Any]]:
         generator = random.Random(seed)
         for pool in in_lists(records, self.pool() or 0):
-            lengths, batches = [self.measure(record) for record in pool], list[list[Any]]()
+            lengths, batches = list(map(_measuring(self.measure, "length"), pool)), list[list[Any]]()
             for i in sorted(range(len(pool)), key=lengths.__getitem__):
                 size = len(batches[-1]) if batches else 0
                 over_budget = self.max_tokens is not None and (size + 1) * lengths[i] > self.max_tokens
@@ -165,9 +186,14 @@ class TokenBatches(Op):
             yield self.wrapper_class(batch)
 
     def _shortest_first(self, records: Iterator[Any]) -> Iterator["_Measured"]:
-        heap, longest = list[_Measured](), self.longest
+        heap, longest, measure = list[_Measured](), self.longest, _measuring(self.len_fn, "len_fn")
         for record in records:
-            if self.min_len <= (length := self.len_fn(record)) <= longest:
+            if (length := measure(record)) > longest and self.max_len is None:
+                raise CorpusError(
+                    f"A record has {length:,} tokens, and a batch holds {longest:,}: {record!r:.80}. Raise "
+                    f"max_token_count, or pass max_len={longest} to leave such records out."
+                )
+            if self.min_len <= length <= longest:
                 heapq.heappush(heap, _Measured(length, record))
                 if len(heap) == self.buffer_size:
                     yield heapq.heappop(heap)
@@ -189,14 +215,19 @@ class RowsToColumns(Op):
     def stream(self, records: Iterator[Any]) -> Iterator[Any]:
         for batch in records:
             columns = defaultdict(list)
-            for row in batch:
+            for count, row in enumerate(batch, 1):
                 for name, value in self._cells(row):
                     columns[name].append(value)
+                if short := [name for name in self.column_names or columns if len(columns[name]) < count]:
+                    raise CorpusError(
+                        f"Only some rows of a batch have {short[0]!r}, so its columns would not line up. They differ "
+                        f"at {row!r:.80}. Give every row each field with map(), or choose with column_names=."
+                    )
             yield columns
 
     def _cells(self, row: Any) -> Iterable[tuple[str, Any]]:
         if isinstance(row, Mapping):
-            return [(name, row[name]) for name in self.column_names or row]
+            return [(name, row[name]) for name in self.column_names or row if name in row]
         if len(row) > len(self.column_names):
             raise IndexError(f"A row has {len(row)} values, and column_names is {list(self.column_names)}")
         return zip(self.column_names, row, strict=False)

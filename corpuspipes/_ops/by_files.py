@@ -8,7 +8,7 @@ from typing import Any
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import in_turn
 from corpuspipes._ops.base import Node, Op, Sees
-from corpuspipes._ops.cutting import Header, Take, Window
+from corpuspipes._ops.cutting import Window
 from corpuspipes._ops.joining import Concat, concatenated
 from corpuspipes._ops.mapping import Alias
 from corpuspipes._ops.shard import ShardSpec
@@ -69,6 +69,4 @@ def _unindexed(node: Node) -> Node:
             "A step before stream() needs an index. Call stream() straight after the reader, and then that step."
         )
     inputs = map(_unindexed, node.inputs)
-    if isinstance(op, Concat):
-        return concatenated(*inputs)
-    return Node(Take(op.limit) if isinstance(op, Header) else op, *inputs)  # A header would guess the length.
+    return concatenated(*inputs) if isinstance(op, Concat) else Node(op, *inputs)

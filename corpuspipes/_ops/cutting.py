@@ -1,8 +1,7 @@
 """The stages that choose records by their position."""
 
 import random
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from corpuspipes._index.base import Index, Positions
 from corpuspipes._index.views import Selected, Slice
 from corpuspipes._ops.base import DropOrPad, Node, Op, Origin, Sees
-from corpuspipes._ops.shard import Epoch, ShardSpec
+from corpuspipes._ops.shard import Epoch
 
 
 class Cut(Op):
@@ -63,15 +62,6 @@ class Header(Window):
 
     def bounds(self) -> tuple[int, int | None]:
         return 0, self.limit
-
-    def counts(self, node: Node, shards: Sequence[ShardSpec]) -> list[int]:
-        try:
-            return super().counts(node, shards)
-        except TypeError:
-            if self.limit is None:
-                raise
-        warnings.warn("header() gives its limit as its length. The pipe may have fewer records.", stacklevel=4)
-        return node.shares_of(self.limit, shards)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,16 +6,18 @@ from fractions import Fraction
 from itertools import count, islice, zip_longest
 from typing import Any
 
+from corpuspipes._errors import CorpusError, ParseError
 from corpuspipes._index import mixing, views
 from corpuspipes._index.base import Index
 from corpuspipes._index.iterators import joined
 from corpuspipes._ops.base import Node, Op, Origin, Sees
+from corpuspipes._ops.freezing import are_in_step
 from corpuspipes._ops.mapping import Alias
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.wording import call
 
-_FROM_TORCHDATA = {"header", "enumerate", "cycle", "random_split"}
-_KEEP_TORCHDATAS_WAY = {"skip", "take", "map", "map_batches", "tokenize", "shuffle", "concat", "zip"}
+_END = object()
+_UNEQUAL = "Mend the data, or cut the longer side with take(). To end with the shortest, pass strict=False."
 
 
 class Concat(Op):
@@ -48,29 +50,41 @@ def concatenated(first: Node, *rest: Node) -> Node:
 
 @dataclass(frozen=True, eq=False)
 class Zip(Op):
-    """Seekable sides of unequal length are an error, or else are cut to the shortest: with a warning, or quietly."""
+    """Sides of unequal length are an error, or else are cut to the shortest: with a warning, or quietly."""
 
     unequal: str = "raise"
+    finite: tuple[int, ...] = ()  # The sides that must end together.
     name, sees, origin = "zip", Sees.WHOLE, Origin.LATEST
 
     @classmethod
-    def of(cls, sides: Sequence[Node]) -> "Zip":
-        """After a stage that comes from torchdata, `zip` ends with the shortest side, as torchdata's does."""
-
-        def inputs(node: Node) -> Sequence[Node]:
-            return node.inputs if node.op.name in _KEEP_TORCHDATAS_WAY else ()
-
-        names = {node.op.name for side in sides for node in side.walk(inputs)}
-        return cls("cut" if names & _FROM_TORCHDATA else "raise")
+    def checked(cls, sides: Sequence[Node], strict: bool) -> "Zip":
+        finite = [number for number, side in enumerate(sides) if side.seeks or not side.op.is_endless(side)]
+        if strict and not are_in_step([sides[number] for number in finite]):
+            raise CorpusError(
+                "The sides of this zip are shuffled apart, so its pairs would be wrong. Pair first and then shuffle, "
+                "as in a.zip(b).shuffle(). If any pairs will do, pass strict=False."
+            )
+        return cls("raise", tuple(finite)) if strict else cls("cut")
 
     @property
     def picks(self) -> bool:  # type: ignore[override]
         return self.unequal == "cut"
 
     def stream(self, *sides: Iterator[Any]) -> Iterator[Any]:
-        return zip(*sides, strict=False)
+        ended: list[int] = []
+
+        def noting_end(number: int) -> Iterator[Any]:
+            yield from sides[number]
+            ended.append(number)
+
+        yield from zip(*map(noting_end, range(len(sides))), strict=False)
+        # Those before the one that ended have each given a record more.
+        if longer := [n for n in self.finite if n < ended[0] or next(sides[n], _END) is not _END]:
+            raise ParseError(f"Side {longer[0] + 1} of a zip has more records than side {ended[0] + 1}. {_UNEQUAL}")
 
     def length(self, *lengths: int) -> int:
+        if self.finite and len(set(lengths)) > 1:
+            raise ParseError(f"The sides of a zip have {' and '.join(f'{n:,}' for n in lengths)} records. {_UNEQUAL}")
         return min(lengths)
 
     def index(self, *sides: Index[Any]) -> Index[Any]:
@@ -80,7 +94,7 @@ class Zip(Op):
         return views.Zip(*sides, strict=self.unequal != "warn")
 
     def arguments(self) -> dict[str, Any]:
-        return {}
+        return {"strict": False} if self.unequal == "cut" else {}
 
 
 @dataclass(frozen=True, eq=False)

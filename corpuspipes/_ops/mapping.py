@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index
 from corpuspipes._index.one_to_one import Enumerated, Transformed
 from corpuspipes._ops.base import Node, Op, Origin, Sees
+from corpuspipes._ops.generators import rewinding
+from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._ops.wording import call
+
+_ASKED_TWICE = 8
 
 
 def in_lists(records: Iterator[Any], size: int) -> Iterator[list[Any]]:
@@ -74,7 +79,15 @@ class Filter(Op):
     name, sees, origin = "filter", Sees.EACH, Origin.LATEST
 
     def stream(self, records: Iterator[Any]) -> Iterator[Any]:
-        function = _on_columns(self.filter_fn, self.input_col)
+        return self._kept(records, _on_columns(self.filter_fn, self.input_col))
+
+    def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
+        return (self.doubted() if shard.count > 1 else self).stream(node.inputs[0].read(shard))
+
+    def doubted(self) -> "Filter":
+        return _DoubtedFilter(self.filter_fn, self.input_col)
+
+    def _kept(self, records: Iterator[Any], function: Callable[[Any], Any]) -> Iterator[Any]:
         for record in records:
             keep = function(record)
             # A function that forgot to return would otherwise drop every record.
@@ -82,6 +95,27 @@ class Filter(Op):
                 raise ValueError(f"filter's function must return True or False, and returned {keep!r}")
             if keep:
                 yield record
+
+
+class _DoubtedFilter(Filter):
+    """For a reader that sees only some of the records, where a function that remembers would keep the wrong ones."""
+
+    def stream(self, records: Iterator[Any]) -> Iterator[Any]:
+        function = _on_columns(self.filter_fn, self.input_col)
+
+        def twice(record: Any) -> Any:
+            with rewinding():
+                first = function(record)
+            if isinstance(second := function(record), bool | np.bool_) and first != second:
+                raise CorpusError(
+                    f"filter's function said {first} and then {second} of {record!r:.80}, so it remembers earlier "
+                    "records, and here it sees only some. Let it decide by the record alone. Or run it once in one "
+                    "process, with to_map_dataset() or an unbroken save(check=False), and read the result."
+                )
+            return second
+
+        yield from self._kept(islice(records, _ASKED_TWICE), twice)
+        yield from self._kept(records, function)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +147,13 @@ class MapBatches(Op):
             yield from self._results(batch)
 
     def _results(self, batch: list[Any]) -> Iterable[Any]:
-        return self.fn(batch)
+        results = self.fn(batch)
+        if isinstance(results, Mapping | str | bytes):  # Its keys or its letters would become the records.
+            raise CorpusError(
+                f"map_batches needs a list of records from its function, and got a {type(results).__name__}. Turn "
+                "columns into rows, as in [dict(zip(columns, row)) for row in zip(*columns.values())]."
+            )
+        return results
 
 
 class MapOneToOne(MapBatches):
@@ -122,7 +162,7 @@ class MapOneToOne(MapBatches):
     sees, origin = Sees.EACH, Origin.SAME_PLACE
 
     def _results(self, batch: list[Any]) -> Iterable[Any]:
-        size, results = len(batch), list(self.fn(batch))
+        size, results = len(batch), list(super()._results(batch))
         if len(results) != size:
             raise ValueError(f"map_batches has one_to_one=True, but gave {len(results)} results for {size} records")
         return results

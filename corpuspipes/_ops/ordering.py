@@ -9,6 +9,7 @@ from typing import Any
 
 from corpuspipes._index.base import Index
 from corpuspipes._index.blocks import block_shuffled
+from corpuspipes._index.iterators import joined
 from corpuspipes._index.shuffling import Permuted, within_fences
 from corpuspipes._ops.base import BUFFER, Node, Op, Origin, Sees, buffer_shuffled
 from corpuspipes._ops.mapping import Map, in_lists
@@ -28,13 +29,21 @@ class KeepsAll(Op):
 
 @dataclass(frozen=True, eq=False)
 class Shuffle(KeepsAll):
-    """Permutes what seeks, and draws from a buffer where it cannot."""
+    """Permutes what seeks. On a stream it permutes `source` if that seeks cheaply, and else draws from a buffer."""
 
     seed: int | None = None
     by: str = "records"
     window: int = WINDOW
     buffer_size: int = BUFFER
+    source: Node | None = field(default=None, repr=False)  # As `movable_to` gives it.
     name, shuffles = "shuffle", 1
+
+    @property
+    def reorders(self) -> bool:  # type: ignore[override]
+        return self.seed is None
+
+    def moves(self) -> bool:
+        return self.source is not None and not any(node.op.is_slow_to_seek() for node in self.source.walk())
 
     def seeks(self, inputs: Sequence[Node]) -> bool:
         # People have cut their splits from seeded orders, and after a map over columns that order is the buffer's.
@@ -52,6 +61,16 @@ class Shuffle(KeepsAll):
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
         if (seed := shard.seed_for((node, 0)) if self.seed is None else self.seed) is None:
             return node.inputs[0].read(shard)
+        if self.source is None:
+            return self._from_buffer(node, shard, seed)
+        return joined(self._moved_if_cheap(node, each, seed) for each in [shard])
+
+    def _moved_if_cheap(self, node: Node, shard: ShardSpec, seed: int) -> Iterator[Any]:
+        if self.moves():
+            return node.inputs[0].read(replace(shard, record_seed=seed))
+        return self._from_buffer(node, shard, seed)
+
+    def _from_buffer(self, node: Node, shard: ShardSpec, seed: int) -> Iterator[Any]:
         records = node.inputs[0].read(replace(shard, file_seed=seed))
         return self._permuted(records, random.Random(seed + (shard.number << 64)))
 
@@ -65,6 +84,14 @@ class PoolShuffle(Shuffle):
     def _permuted(self, records: Iterator[Any], generator: random.Random) -> Iterator[Any]:
         for pool in in_lists(records, self.buffer_size):
             yield from generator.sample(pool, len(pool))
+
+
+def movable_to(stream: Node) -> Node | None:
+    """The seekable tree that an unseeded shuffle of a stream may permute in its place."""
+    node = stream
+    while not node.seeks and node.op.name in ("map", "filter", "tokenize"):
+        node = node.inputs[0]
+    return node if node.seeks and node is not stream else None
 
 
 def maps_columns(tree: Node) -> bool:
@@ -83,6 +110,8 @@ class SetShuffle(KeepsAll):
     @property
     def passes_epoch(self) -> bool:  # type: ignore[override]
         return self.shuffle
+
+    reorders = passes_epoch
 
     def varies(self, node: Node) -> bool:
         # A stream may have stages that draw random numbers whatever the switch says.
@@ -108,7 +137,7 @@ class AsMap(KeepsAll):
         return None
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
-        return node.inputs[0].open(Epoch(0))
+        return node.inputs[0].open(epoch.before_cut(None))
 
 
 @dataclass(frozen=True, eq=False)

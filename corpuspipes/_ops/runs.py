@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Index
 from corpuspipes._index.dealing import evened, read_dealt
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.views import Concat, Slice
 from corpuspipes._ops.base import Node
+from corpuspipes._ops.generators import alike_everywhere
 from corpuspipes._ops.shard import ShardSpec
 
 
@@ -47,7 +49,7 @@ def _by_position(node: Node, shard: ShardSpec, length: int, first: int, stride: 
 
 
 def _counted_off(node: Node, shard: ShardSpec, length: int, first: int, stride: int) -> Iterator[Iterable[Any]]:
-    records = node.read(shard)
+    records = alike_everywhere(node.read(shard), derive_seed(shard.seed, shard.number))
     while run := list(islice(records, first, first + length)):
         yield run
         first = stride - length

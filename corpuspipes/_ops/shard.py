@@ -13,9 +13,11 @@ from corpuspipes._index.base import Index
 class Epoch:
     """One pass over the data. It gives each unseeded shuffle its seed; with `seed=None` they keep the order."""
 
-    def __init__(self, seed: int | None) -> None:
-        self.seed = seed
+    def __init__(self, seed: int | None, is_fixed: bool = False) -> None:
+        """A fixed one is for positions that must last. What is cut from a shuffle is then not shuffled again."""
+        self.seed, self.is_fixed = seed, is_fixed
         self.opened: dict[object, Index[Any]] = {}
+        self.cut_from: dict[object, Index[Any]] = {}  # Shared with the epochs before cuts, so each is opened once.
         self._shuffles: dict[object, int] = {}
 
     def seed_for(self, shuffle: object) -> int | None:
@@ -25,7 +27,14 @@ class Epoch:
 
     def again(self, number: int) -> "Epoch":
         """For a pipe that is read several times in this epoch, the one for each reading."""
-        return Epoch(None if self.seed is None else derive_seed(self.seed, "again", number)) if number else self
+        seed = None if self.seed is None else derive_seed(self.seed, "again", number)
+        return Epoch(seed, self.is_fixed) if number else self
+
+    def before_cut(self, seed: int | None) -> "Epoch":
+        """The fixed epoch, which maps have too, or else that of `seed`."""
+        epoch = Epoch(seed or 0, is_fixed=seed is None)
+        epoch.cut_from = self.cut_from
+        return epoch
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +48,7 @@ class ShardSpec:
     number: int = 0
     passes: int = 0
     file_seed: int | None = None  # From a shuffle further on, for a source that can reorder only its files.
+    record_seed: int | None = None  # From one that has moved onto a source which seeks.
     seeds: Mapping[object, int] = field(default_factory=dict)  # For the shuffles that the epoch is not to seed.
     copies: dict[object, Any] = field(default_factory=dict)  # Of foreign stages, made for this pass.
 
@@ -48,7 +58,7 @@ class ShardSpec:
         return cls(seed, Epoch(None if shuffle is False else seed), bool(shuffle), count, number)
 
     def whole(self) -> Self:
-        return replace(self, shuffled=False, count=1, number=0, file_seed=None)
+        return replace(self, shuffled=False, count=1, number=0, file_seed=None, record_seed=None)
 
     def again(self, number: int) -> Self:
         """For a pipe that is read several times in this pass, the shard for each reading."""

@@ -75,6 +75,9 @@ class Read(Source):
         """Its files, as it has listed and pinned them if it has."""
         return self._listed or list(self.files)
 
+    def is_slow_to_seek(self) -> bool:
+        return any(leaf.is_slow_to_seek for leaf in self.corpus().parts)
+
     def build_index(self, workers: int | None, executor: Executor | None) -> None:
         self.corpus().shelf.build(workers, executor)
 

@@ -10,19 +10,21 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from corpuspipes._bytes.opening import fixed, is_slow_to_seek
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.iterators import joined
-from corpuspipes._leaves.saved.manifest import Cut
+from corpuspipes._leaves.saved.manifest import MANIFEST, Cut
 from corpuspipes._leaves.shards import pinned
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.by_files import ByFiles, file_order
 from corpuspipes._ops.cutting import Skip, Take, Window
 from corpuspipes._ops.joining import Concat
+from corpuspipes._ops.ordering import Shuffle
 from corpuspipes._ops.shard import ShardSpec
-from corpuspipes._ops.sources import Read
+from corpuspipes._ops.sources import Load, Read, Spool
 from corpuspipes._saving.job import Piece
 from corpuspipes._saving.tracing import is_followed
 from corpuspipes._storage.files import File
@@ -73,6 +75,18 @@ class Pieces:
         if read not in self._files:
             self._files[read] = pinned(list(read.listed()), fixed)
         return self._files[read]
+
+    def sources(self) -> list[Path]:
+        """The local files that its records come from."""
+        ops, paths = [node.op for node in self.tree.walk()], list[Path]()
+        for op in ops:
+            ops += [node.op for node in op.tree.walk()] if isinstance(op, Spool) and op.tree else []
+            read = op.files if isinstance(op, ByFiles) else op
+            if isinstance(read, Read):
+                paths += [path for file in self.files_of(read) for path in file.users_paths()]
+            elif isinstance(op, Load):
+                paths.append(op.folder / MANIFEST)
+        return paths
 
     def piece(self, cut: Cut) -> Piece:
         sections = self._sections[cut.first : cut.last + 1]
@@ -134,7 +148,8 @@ class Pieces:
             parts = (Node(_OneFile(file, read, streamed)) for file in files)
             return Node(_FileByFile() if streamed else Concat(), *parts, streams=True)
         if not node.seeks:
-            return node.over(map(self._unfolded, node.inputs)) if is_followed(op) else node
+            needs_index = isinstance(op, Shuffle) and op.moves()
+            return node.over(map(self._unfolded, node.inputs)) if is_followed(op) and not needs_index else node
         start, stop = op.bounds() if isinstance(op, Window) else (None, None)
         if (start, stop) == (0, None):
             return self._unfolded(node.inputs[0])

@@ -25,7 +25,7 @@ from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Ma
 from corpuspipes._migrations import older_recipe
 from corpuspipes._ops.base import Node
 from corpuspipes._saving.cutting import Pieces
-from corpuspipes._saving.job import Done, Job, done
+from corpuspipes._saving.job import Done, Job, done, is_published
 from corpuspipes._saving.recipe import steps_of
 from corpuspipes._storage.atomic import locked, publish, temporary, writing
 
@@ -51,6 +51,8 @@ def save(
     if path.exists() and not path.is_dir():
         raise NotADirectoryError(f"save needs a folder, and {path} is a file")
     pieces = Pieces(tree, seed)
+    if (path / MANIFEST).resolve() in {source.resolve() for source in pieces.sources() if source.name == MANIFEST}:
+        raise CorpusError(f"This chain reads {path}, and so cannot be saved over it. Choose another folder.")
     steps, unknown = steps_of(tree, pieces.files_of)
     if unknown and version is None:
         raise CorpusError(
@@ -81,7 +83,8 @@ class _Folder:
     def __init__(self, path: Path, chain: Callable[[int], _Chain], check: bool) -> None:
         """`chain` gives what is being saved, as a recipe of that version has it."""
         self.path, self.chain, self.check = path, chain, check
-        self._lock = path / OWN / "folder"
+        self._lock, self._next = path / OWN / "folder", path / OWN / f"next-{RECIPE}"
+        self._place = path / RECIPE  # Of our recipe: `_next`, while the folder still holds what we replace.
 
     def begin(self, overwrite: bool, executor: Executor | None) -> None:
         if self._is_begun(overwrite):  # With no lock, so that a finished folder may be read-only.
@@ -92,10 +95,9 @@ class _Folder:
             if self._is_begun(overwrite):
                 return
             if overwrite:
-                (self.path / MANIFEST).unlink(missing_ok=True)
                 for note in self._work(recipe).glob("*.json"):
                     note.unlink(missing_ok=True)
-            with writing(self.path / RECIPE) as file:
+            with writing(self._place, pieces.sources()) as file:
                 file.write(_json(recipe))
 
     def complete(self, workers: int, executor: Executor | None) -> None:
@@ -105,7 +107,7 @@ class _Folder:
             notes = self._notes(recipe)
             left = [number for number, note in enumerate(notes) if note is None]
             if not left:
-                self._publish(recipe, [note for note in notes if note])
+                self._publish(recipe, notes)
             elif left != earlier:
                 self._run(recipe, left, workers, executor)
             elif not self._is_finished():
@@ -118,13 +120,25 @@ class _Folder:
 
     def _is_begun(self, overwrite: bool) -> bool:
         """Whether the folder holds this chain's work. Other work is an error, unless it may be overwritten."""
-        manifest, recipe = stored(self.path / MANIFEST, Manifest), stored(self.path / RECIPE, Recipe)
+        manifest, waiting = stored(self.path / MANIFEST, Manifest), stored(self._next, Recipe)
+        if waiting and manifest == _manifest(waiting, self._notes(waiting)):  # Its maker was killed at the last step.
+            self._adopt_next()
+        recipe = stored(self.path / RECIPE, Recipe)
+        self._place = self.path / RECIPE
         if manifest:
             problem = self._mismatch(recipe, dict(enumerate(manifest.samples)), manifest)
-        elif recipe and (samples := {n: note.sample for n, note in enumerate(self._notes(recipe)) if note}):
-            problem = self._mismatch(recipe, samples, None)
-        else:
-            return recipe is not None and recipe.steps == self.chain(recipe.version).steps
+            if problem and overwrite:
+                self._place = self._next
+                return self._has_unfinished(stored(self._next, Recipe), overwrite)
+            return self._fits(problem, overwrite)
+        return self._has_unfinished(recipe, overwrite)
+
+    def _has_unfinished(self, recipe: Recipe | None, overwrite: bool) -> bool:
+        if recipe and (samples := {n: note.sample for n, note in enumerate(self._notes(recipe)) if note}):
+            return self._fits(self._mismatch(recipe, samples, None), overwrite)
+        return recipe is not None and recipe.steps == self.chain(recipe.version).steps
+
+    def _fits(self, problem: str | None, overwrite: bool) -> bool:
         if problem and not overwrite:
             raise CorpusError(
                 f"{self.path} {problem}\nIt was left as it is. Pass overwrite=True to save it anew, choose another "
@@ -150,13 +164,15 @@ class _Folder:
         return None
 
     def _is_finished(self) -> bool:
+        if not is_published(self.path, self._place):
+            return False
         manifest = stored(self.path / MANIFEST, Manifest)
         if manifest and manifest.recipe != _key(self._recipe()):
             raise self._taken_over()
         return manifest is not None
 
     def _recipe(self) -> Recipe:
-        recipe = stored(self.path / RECIPE, Recipe)
+        recipe = stored(self._place, Recipe) or stored(self.path / RECIPE, Recipe)
         if recipe is None or recipe.steps != self.chain(recipe.version).steps:
             raise self._taken_over()
         return recipe
@@ -174,21 +190,23 @@ class _Folder:
     def _run(self, recipe: Recipe, numbers: list[int], workers: int, executor: Executor | None) -> None:
         here, work = executor is None and (workers == 1 or len(numbers) == 1), self._work(recipe)
         pieces = self.chain(recipe.version).pieces
-        jobs = [Job(pieces.piece(recipe.cuts[number]), self.path, work, number, here) for number in numbers]
+        doubts = self.check or not here or len(numbers) < len(recipe.cuts)
+        jobs = [Job(pieces.piece(recipe.cuts[n]), self.path, work, self._place, n, here, doubts) for n in numbers]
         if here or executor is not None:
             _jobs.run(jobs, "Saving", 1, executor)
         else:
             _jobs.run_in_processes(jobs, "Saving", workers)
 
-    def _publish(self, recipe: Recipe, notes: list[Done]) -> None:
-        parts = tuple(note.part for note in notes if note.part)
-        records = sum(batch.records for part in parts for batch in part.batches)
-        manifest = Manifest(FORMAT, Manifest.VERSION, _key(recipe), records, parts, tuple(n.sample for n in notes))
-        with locked(self._lock), temporary(self.path / MANIFEST) as file:
+    def _publish(self, recipe: Recipe, notes: list[Done | None]) -> None:
+        manifest = _manifest(recipe, notes)
+        with locked(self._lock), temporary(self.path / MANIFEST, [self._place]) as file:
             self._recipe()
             file.write(_json(manifest))
             file.flush()
             os.fsync(file.fileno())
+            if self._place == self._next:
+                file.close()
+                return self._replace(Path(file.name))
             try:
                 # The first stands, so that all ranks read the same parts even if a function draws random numbers.
                 os.link(file.name, self.path / MANIFEST)
@@ -197,18 +215,34 @@ class _Folder:
                     file.close()
                     publish(Path(file.name), self.path / MANIFEST)
 
+    def _replace(self, manifest: Path) -> None:
+        """`load` reads no recipe, so the old records give way to the new in one rename."""
+        if self._next.exists():
+            publish(manifest, self.path / MANIFEST)
+            self._adopt_next()
+
+    def _adopt_next(self) -> None:
+        with suppress(FileNotFoundError):  # Another process has done it.
+            os.replace(self._next, self.path / RECIPE)
+
     def _clear_up(self) -> None:
         """Delete the notes, and the parts that the manifest does not list: those overwritten, or made twice."""
         if not (works := list((self.path / OWN).glob("work-*"))):
             return
         with suppress(CacheError), locked(self._lock):
-            if manifest := stored(self.path / MANIFEST, Manifest):
+            if not self._next.exists() and (manifest := stored(self.path / MANIFEST, Manifest)):
                 listed = {part.file for part in manifest.parts}
                 for name in set(filter(_PART.fullmatch, os.listdir(self.path))) - listed:
                     for path in (self.path / name, *(self.path / OWN).glob(f"{name}.*")):
                         path.unlink(missing_ok=True)
                 for work in works:
                     shutil.rmtree(work, ignore_errors=True)
+
+
+def _manifest(recipe: Recipe, notes: list[Done | None]) -> Manifest:
+    parts = tuple(note.part for note in notes if note and note.part)
+    records = sum(batch.records for part in parts for batch in part.batches)
+    return Manifest(FORMAT, Manifest.VERSION, _key(recipe), records, parts, tuple(n.sample for n in notes if n))
 
 
 def _json(value: object) -> bytes:

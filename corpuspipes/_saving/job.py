@@ -1,9 +1,11 @@
 """One job of a save: read a piece of the chain, write its part, and leave a note that it is done."""
 
 import hashlib
+import os
+import socket
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from corpuspipes._leaves.saved.leaf import receipt_of
 from corpuspipes._leaves.saved.manifest import MANIFEST, Part, Sample
 from corpuspipes._leaves.saved.writer import PartWriter
 from corpuspipes._ops.base import Node
+from corpuspipes._ops.generators import seed_all
 from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._saving.tracing import Traced, Tracer, Trail
 from corpuspipes._storage.atomic import locked, writing
@@ -90,32 +93,46 @@ def done(folder: Path, work: Path, number: int) -> Done | None:
     return note if note.part is None or receipt_of(folder, note.part) else None
 
 
+def is_published(folder: Path, recipe: Path) -> bool:
+    """A recipe that is to replace another waits elsewhere, until its own manifest stands."""
+    return (folder / MANIFEST).exists() if recipe.parent == folder else not recipe.exists()
+
+
+def _process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
 @dataclass(frozen=True)
 class Job:
     piece: Piece
     folder: Path
     work: Path
+    recipe: Path  # Parts are as readable as it is.
     number: int
     shows_progress: bool
+    doubts: bool  # As for a `Tracer`.
+    maker: tuple[str, int] = field(default_factory=_process)
 
     def __call__(self) -> None:
         note = self.work / f"{self.number}.json"
         try:
             with locked(note):
-                if not (self.folder / MANIFEST).exists() and not done(self.folder, self.work, self.number):
+                if not is_published(self.folder, self.recipe) and not done(self.folder, self.work, self.number):
                     result = self._write()
                     with writing(note) as file:
                         file.write(msgspec.json.encode(result))
         except OSError:
-            if not (self.folder / MANIFEST).exists():  # Otherwise another process has finished, and cleared up.
+            if not is_published(self.folder, self.recipe):  # Otherwise another process has cleared up.
                 raise
 
     def _write(self) -> Done:
-        tracer, sampler = Tracer(), _Sampler(self.piece.alone)
+        if _process() != self.maker:  # Forked workers would all draw the same numbers.
+            seed_all(self.piece.seed, "job", self.number)
+        tracer, sampler = Tracer(doubts=self.doubts), _Sampler(self.piece.alone)
         traced: Iterator[Any] = sampler.watch(self.piece.read(tracer), tracer)
         hidden = None if self.shows_progress else True
         bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)
-        with PartWriter(self.work / str(self.number)) as writer, bar:
+        with PartWriter(self.work / str(self.number), [self.recipe]) as writer, bar:
             while block := list(islice(traced, writer.block)):
                 records, trails = [record for record, _ in block], [trail for _, trail in block]
                 try:

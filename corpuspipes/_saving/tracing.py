@@ -16,6 +16,7 @@ from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index, grouped
 from corpuspipes._index.origins import Origins
 from corpuspipes._ops.base import Node, Op, Origin, Sees
+from corpuspipes._ops.mapping import Filter
 from corpuspipes._ops.ordering import SetShuffle
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import ShardSpec
@@ -47,8 +48,9 @@ class _Pairs(Op):
 class Tracer:
     """With a `limit`, sources that follow each other end after that many records in all."""
 
-    def __init__(self, limit: int | None = None) -> None:
-        self._limit, self._free = limit, 0
+    def __init__(self, limit: int | None = None, doubts: bool = True) -> None:
+        """`doubts` is whether a filter that remembers would go wrong."""
+        self._limit, self._doubts, self._free = limit, doubts, 0
         self._firsts: list[int] = []
         self._sources: list[Index[Any]] = []
         self._reported: BaseException | None = None
@@ -66,7 +68,7 @@ class Tracer:
         return self._trees[node]
 
     def _made(self, node: Node, shard: ShardSpec) -> Traced:
-        op = node.op
+        op = node.op.doubted() if self._doubts and isinstance(node.op, Filter) else node.op
         if node.seeks:
             return self._source(node, shard)
         if not is_followed(op):
@@ -99,7 +101,7 @@ class Tracer:
         if self._limit is not None and first >= self._limit:
             return
         try:
-            index = node.open(shard.epoch)
+            index = node.index_for(shard)
             self._firsts.append(first)
             self._sources.append(index)
             self._free += _ROOM

@@ -6,8 +6,9 @@ Each writer has a temporary file of its own, so a lock only saves work. Some fil
 import errno
 import logging
 import os
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -108,22 +109,37 @@ def _acquire(file: BinaryIO, target: Path) -> None:
         time.sleep(0.02)
 
 
+def _mode_for(folder: Path, sources: Iterable[Path]) -> int:
+    mode = 0o666
+    for source in sources:
+        with suppress(FileNotFoundError):
+            if not (status := source.stat()).st_mode & stat.S_IROTH:
+                there = folder.stat()
+                group = there.st_gid if there.st_mode & stat.S_ISGID else os.getegid()
+                mode &= 0o660 if status.st_mode & stat.S_IRGRP and status.st_gid == group else 0o600
+    return mode
+
+
 @contextmanager
-def temporary(target: Path) -> Iterator[BinaryIO]:
-    """A new file beside `target` that no other writer touches. It is deleted after the block, unless it was renamed."""
+def temporary(target: Path, sources: Iterable[Path] = ()) -> Iterator[BinaryIO]:
+    """A new file beside `target` that no other writer touches. It is deleted after the block, unless it was renamed.
+
+    It is no more readable than the `sources` that it is made from.
+    """
     sweep(target.parent)
     path = beside(target, f".{new_writer()}.part")
     try:
-        with open(path, "x+b") as file:
+        mode = _mode_for(target.parent, sources)
+        with open(path, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
     finally:
         path.unlink(missing_ok=True)
 
 
 @contextmanager
-def writing(target: Path, sync: bool = True) -> Iterator[BinaryIO]:
+def writing(target: Path, sources: Iterable[Path] = (), sync: bool = True) -> Iterator[BinaryIO]:
     """Yield a temporary file that becomes `target` if the block ends well. Of several writers the last one wins."""
-    with temporary(target) as file:
+    with temporary(target, sources) as file:
         yield file
         file.close()
         (publish if sync else os.replace)(Path(file.name), target)

@@ -143,7 +143,7 @@ class Download(File):
         if earlier and earlier.ours and not compare(self.path(), self.source.hashes)[0]:
             return None  # We fetched it under verify=False, or for another hash or URL.
         receipt = self.inspect()
-        receipt.save(self._place())
+        receipt.save(self._place(), self.path())
         return receipt
 
     def _download(self) -> Receipt:
@@ -179,7 +179,7 @@ class Download(File):
         if is_truncated(self._place(), self.path()):
             aside = self.path().replace(beside(self.path(), ".truncated"))  # A user may have cut it on purpose.
             log.warning("corpuspipes: %s was cut short and is downloaded again. It is kept as %s", self.name, aside)
-        receipt.save(self._place())
+        receipt.save(self._place(), self.path())
         partials.clear(self.own_path(), but=partial, living=False)
         partials.note_of(partial).unlink(missing_ok=True)
         publish(partial, self.path())

@@ -166,7 +166,7 @@ class _Spread(_Choice):
             if not first <= self.order(parts) <= last or (room <= 0 and not self.between) or file.receipt():
                 return sum(map(len, iter(lambda: stream.read(1 << 20), b""))), None
             target = file.own_path()
-            with temporaries.enter_context(temporary(target)) as copy:
+            with temporaries.enter_context(temporary(target, file.users_paths())) as copy:
                 shutil.copyfileobj(stream, copy, 1 << 20)
                 room -= copy.tell()
                 return copy.tell(), (Path(copy.name), target)
@@ -177,7 +177,7 @@ class _Spread(_Choice):
                 raise self._ambiguous(path, matches)
             # Only now has the archive passed its checksum.
             for size, (copy, target) in ((size, paths) for _, (size, paths) in matches if paths):
-                Receipt.issue(copy, origin).save(beside(target, ".json"))
+                Receipt.issue(copy, origin).save(beside(target, ".json"), copy)
                 self.archive.make_room(target, size)
                 publish(copy, target)
         listed = [] if self.between else [(parts, size) for parts, (size, _) in matches]

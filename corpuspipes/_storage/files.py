@@ -136,6 +136,10 @@ class File(ABC):
         """For a user's file, how it is known again. Whoever reads all of it tells this its checksum."""
         return None
 
+    def users_paths(self) -> list[Path]:
+        """The user's files that its bytes come from. What we make of it is no more readable than they are."""
+        return []
+
     def home(self) -> Self:
         """The file that ours are stored under: this one or, if its bytes were moved, the one that they were."""
         return self
@@ -191,6 +195,9 @@ class UserFile(File):
     def users_version(self) -> FileVersion:
         return FileVersion(self.path, self._note_on)
 
+    def users_paths(self) -> list[Path]:
+        return [self.path]
+
     def home(self) -> Self:
         home = self.users_version().home() if self.path.is_file() else self.path
         return self if home == self.path else replace(self, name=home.name, location=home)
@@ -239,6 +246,9 @@ class Derived(File):
     def mark(self) -> object:
         marks = [file.mark() for file in self.inputs]
         return None if None in marks else marks
+
+    def users_paths(self) -> list[Path]:
+        return [path for file in self.inputs for path in file.users_paths()]
 
     def home(self) -> Self:
         inputs = tuple(file.home() for file in self.inputs)
@@ -293,7 +303,7 @@ class Derived(File):
         raise _evicted(inputs[0].path)
 
     def _write(self, path: Path, inputs: Sequence[OnDisk]) -> Receipt:
-        with writing(path) as output:
+        with writing(path, self.users_paths()) as output:
             self.step([file.path for file in inputs], output)
             for file in inputs:
                 if isinstance(file.source, FileVersion):
@@ -304,6 +314,6 @@ class Derived(File):
         """The receipt comes from our own temporary file and before its rename, so no file of ours is without one."""
         output.close()
         receipt = Receipt.issue(Path(output.name), origin)
-        receipt.save(beside(path, ".json"))
+        receipt.save(beside(path, ".json"), Path(output.name))
         self.make_room(path, receipt.stamp.size)
         return receipt

@@ -54,7 +54,7 @@ class Filtered(Derived):
         with locked(beside(path, ".json")):
             if receipt := self._receipt_at(path):
                 return receipt
-            with writing(path) as output:
+            with writing(path, self.users_paths()) as output:
                 output.writelines(self._filtered())
                 if version:
                     version.remember()

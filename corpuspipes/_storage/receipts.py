@@ -59,8 +59,8 @@ class Receipt(msgspec.Struct, frozen=True):
     def issue(cls, path: Path, origin: str, ours: bool = True) -> Self:
         return cls(1, Stamp.of(path), checksum(path), _head(path), origin, ours)
 
-    def save(self, place: Path) -> None:
-        with writing(place) as file:
+    def save(self, place: Path, of: Path) -> None:
+        with writing(place, [of]) as file:
             file.write(msgspec.json.encode(self))
 
 
@@ -101,5 +101,5 @@ def valid_receipt(place: Path, path: Path, thorough: bool = False) -> Receipt | 
     receipt = msgspec.structs.replace(receipt, stamp=stamp)
     with suppress(CacheError, FileNotFoundError), without_waiting(), locked(place):
         if Stamp.of(path) == stamp:
-            receipt.save(place)
+            receipt.save(place, path)
     return receipt

@@ -118,7 +118,7 @@ class FileVersion:
         self._known = Known(1, self._mark, self.stamp.sample, crc, origin, home)
         with suppress(OSError):  # With a read-only folder, each process takes the checksum for itself.
             for place in (self._place_of(self.path), self._place_by_content()):
-                with writing(place, sync=False) as file:
+                with writing(place, [self.path], sync=False) as file:
                     file.write(msgspec.json.encode(self._known))
         return self._known
 

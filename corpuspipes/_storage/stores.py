@@ -88,6 +88,12 @@ def shown(url: str) -> str:
     return re.sub(r"(?<=//)[^/]*@", "", re.sub(query, "", url, flags=re.DOTALL))
 
 
+def has_secret(url: str, options: Mapping[str, Any] | None = None) -> bool:
+    """Any query may be one, apart from the name of a file on Google Drive. So may any longer text in the options."""
+    hidden = re.sub(r"[?&](id|export)=[^&#]*", "", url) if is_url(url) else ""
+    return hidden not in ("", shown(url)) or any(_strings(options))
+
+
 def _private_parts(url: str) -> list[str]:
     parts = re.findall(r"[?&][^=&]*=([^&]+)", url) + re.findall(r"//[^/:@]*:([^/]+)@", url)
     return parts + [unquote(part) for part in parts]

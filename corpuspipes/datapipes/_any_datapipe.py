@@ -7,6 +7,7 @@ from torch.utils.data import IterableDataset, IterDataPipe
 
 from corpuspipes._arguments import at_least
 from corpuspipes._ops.cutting import Skip, Take, Window
+from corpuspipes._ops.freezing import unfrozen
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._forms import on_any_datapipe
 from corpuspipes.datapipes._pipe import Pipe, as_pipe
@@ -18,7 +19,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class _PlainWindow(Unwrapped[T_co], IterDataPipe[T_co]):
-    """Over a foreign pipe that no loader shards, so that a `sharding_filter` may still follow."""
+    """Over a foreign pipe that no loader shards or shuffles, so that a `sharding_filter` may still follow."""
 
     def __init__(self, source: IterDataPipe[T_co], window: Window) -> None:
         self.source_datapipe, self.window = source, window
@@ -33,7 +34,7 @@ class _PlainWindow(Unwrapped[T_co], IterDataPipe[T_co]):
 class _Skippers(type(IterDataPipe)):  # type: ignore[misc]
     def __instancecheck__(cls, pipe: object) -> bool:
         """`skip` on a pipe of ours gives another such pipe, which counts as one."""
-        is_ours = cls is OffsetSkipper and isinstance(pipe, Pipe) and isinstance(pipe._tree.op, Skip)
+        is_ours = cls is OffsetSkipper and isinstance(pipe, Pipe) and isinstance(unfrozen(pipe._tree.op), Skip)
         return is_ours or super().__instancecheck__(pipe)
 
 
@@ -55,8 +56,8 @@ class OffsetSkipper(_PlainWindow[T_co], metaclass=_Skippers):
     """
 
     def __new__(cls, source_datapipe: Any = None, offset: int = 0) -> Any:
-        is_sharded = graphs.is_sharded(source_datapipe)
-        return Pipe.skip(as_pipe(source_datapipe), offset) if is_sharded else object.__new__(cls)
+        is_steered = graphs.is_steered(source_datapipe)
+        return Pipe.skip(as_pipe(source_datapipe), offset) if is_steered else object.__new__(cls)
 
     def __init__(self, source_datapipe: IterDataPipe[T_co], offset: int) -> None:
         super().__init__(source_datapipe, Skip(at_least(0, "offset", offset)))
@@ -65,7 +66,7 @@ class OffsetSkipper(_PlainWindow[T_co], metaclass=_Skippers):
 @on_any_datapipe("take")
 def _take(source: IterDataPipe[T], count: int) -> IterDataPipe[T]:
     """Keep the first `count` records, in all and not in each worker."""
-    if graphs.is_sharded(source):
+    if graphs.is_steered(source):
         return Pipe.take(as_pipe(source), count)
     return _PlainWindow(source, Take(at_least(0, "count", count)))
 

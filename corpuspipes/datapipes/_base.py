@@ -1,12 +1,11 @@
 """How a tree of stages behaves as a datapipe that no loader of torch's reads: its length, its order and its shard."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self, TypeVar
 
 import torch
-from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
+from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper, ShardingFilter, Shuffler
 
 from corpuspipes._arguments import at_least
@@ -14,8 +13,8 @@ from corpuspipes._ops.base import Node
 from corpuspipes._ops.ordering import SetShuffle, Shuffle
 from corpuspipes._ops.shard import ShardSpec, loader_seed, pass_seed, stage_seeds
 from corpuspipes._ops.sources import Read
+from corpuspipes.datapipes import _hidden as hidden
 from corpuspipes.datapipes import _torch_private as torch_private
-from corpuspipes.datapipes._cuts import Cuts
 from corpuspipes.datapipes._forms import form
 from corpuspipes.datapipes._graphs import Ours
 
@@ -79,8 +78,8 @@ class BasePipe(Ours, torch_private.Unwrapped[T_co], IterDataPipe[T_co]):
         seed = next((pipe._settings.seed for pipe in ours if pipe._settings.seed is not None), None)
         epoch = next((pipe._settings.epoch for pipe in ours if pipe._settings.epoch is not None), None)
         self._tree = tree
+        self._assigned = next((pipe._assigned for pipe in earlier if isinstance(pipe, Ours) and pipe._assigned), None)
         self._settings: PipeSettings = PipeSettings(seed, epoch)
-        self._cuts: Cuts = Cuts.joined(pipe._cuts for pipe in ours)
 
     def _controls(self) -> ShardingFilter:
         """Nodes for torch's graph, which are never iterated. Made late, because most pipes are only a step to another.
@@ -98,13 +97,11 @@ class BasePipe(Ours, torch_private.Unwrapped[T_co], IterDataPipe[T_co]):
         return bool(self._settings.shuffle) or self._tree.varies
 
     def _iterate(self) -> Iterator[T_co]:
-        shard, worker = self._shard(), get_worker_info()
-        if not shard and worker and worker.num_workers > 1 and isinstance(worker.dataset, IterableDataset):
-            warnings.warn(
-                "Each worker is reading every record, because the loader cannot see this pipe. Hand the loader "
-                "a datapipe, and not a dataset that wraps one.",
-                stacklevel=3,
-            )
+        if self._assigned is not None:
+            return self._tree.read(self._assigned)
+        shard = self._shard()
+        if (hiding := hidden.current.get()) is not None:
+            hiding.admit(self, has_shard=shard is not None)
         count, number = shard or (1, 0)
         seed = self._settings.next_seed(count > 1) if self._is_random() else 0
         return self._tree.read(ShardSpec.of(seed, self._settings.shuffle, count, number))
@@ -164,9 +161,7 @@ class BasePipe(Ours, torch_private.Unwrapped[T_co], IterDataPipe[T_co]):
 
         def set_shuffle(shuffle: bool = True) -> Any:
             tree = self._tree
-            if tree.seeks:
-                self._cuts = self._cuts.reshuffled() if shuffle else Cuts()
-            elif isinstance(tree.op, SetShuffle):
+            if not tree.seeks and isinstance(tree.op, SetShuffle):
                 tree = tree.inputs[0]
             has_buffer = not tree.seeks and isinstance(tree.op, Shuffle)
             self._tree = tree if shuffle and has_buffer else Node(SetShuffle(bool(shuffle)), tree)

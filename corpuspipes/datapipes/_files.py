@@ -11,7 +11,9 @@ from corpuspipes._storage.download import Download
 from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.extraction import unpacked
 from corpuspipes._storage.files import Derived, File, Step, absolute, default_root
+from corpuspipes._storage.secrets import Secret, revealed
 from corpuspipes._storage.sources import Source, name_in
+from corpuspipes._storage.stores import has_secret
 from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._foreign import same_everywhere
 from corpuspipes.datapipes._forms import on_any_datapipe
@@ -37,8 +39,9 @@ class Downloader(FileStage):
     def __init__(
         self, source_datapipe: Iterable[Source | str], *, verify: bool = True, timeout: float = 30, retries: int = 4
     ) -> None:
-        one = isinstance(source_datapipe, Source | str)
-        self.source_datapipe: Iterable[Any] = [source_datapipe] if one else same_everywhere(source_datapipe)
+        items: Any = [source_datapipe] if isinstance(source_datapipe, Source | str) else source_datapipe
+        is_listed = isinstance(items, list | tuple)
+        self.source_datapipe: Iterable[Any] = list(map(_guarded, items)) if is_listed else same_everywhere(items)
         self.verify, self.timeout, self.retries = verify, timeout, at_least(0, "retries", retries)
 
     def __repr__(self) -> str:
@@ -50,7 +53,7 @@ class Downloader(FileStage):
         return f"download({', '.join(names + ['...'] * (len(items) > 2))})"
 
     def _files(self) -> Iterator[File]:
-        for item in self.source_datapipe:
+        for item in map(revealed, self.source_datapipe):
             source = Source(name_in(item) or "download", {item: None}) if isinstance(item, str) else item
             folder = default_root() / "downloads" / digest(source.urls)
             yield Download(source.name, folder, source, self.verify, self.timeout, self.retries, isinstance(item, str))
@@ -141,6 +144,11 @@ class Converter(FileStage):
     def _files(self) -> Iterator[File]:
         inputs = tuple(files_of(self.source_datapipe))
         yield Derived(self.name, inputs[0].folder, inputs, self.step)
+
+
+def _guarded(item: Source | str) -> object:
+    urls, name = ([item], name_in(item)) if isinstance(item, str) else ([url for url, _ in item.urls], item.name)
+    return Secret(item, name) if any(map(has_secret, urls)) else item
 
 
 def _described(source: object) -> str:

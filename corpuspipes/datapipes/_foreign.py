@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from torch.utils.data import IterDataPipe
 
+from corpuspipes._errors import CorpusError
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.iterators import joined
 from corpuspipes._ops.base import Node, Op, Sees
@@ -31,11 +32,16 @@ class Port(graphs.Ours, torch_private.Unwrapped[Any], IterDataPipe[Any]):
 
     def __getattr__(self, name: str) -> Any:
         pipe = vars(self).get("_pipe")
-        return super().__getattr__(name) if pipe is None or name.startswith("_") else getattr(pipe, name)
+        if pipe is None or name.startswith("_"):
+            return super().__getattr__(name)
+        twin = object.__new__(type(pipe))
+        vars(twin).update(vars(pipe), _assigned=self._assigned)
+        return getattr(twin, name)
 
     def assign(self, tree: Node, shard: ShardSpec | None) -> None:
         """`tree` is the node's input for this port, which a rewritten node may have replaced."""
         self._input, self._shard, self._passes, self._epoch = tree, shard, 0, self._set_epoch()
+        self._assigned = shard if shard is not None and shard.count > 1 else None
 
     def _set_epoch(self) -> int | None:
         return None if self._pipe is None else self._pipe._settings.epoch_seed()
@@ -50,7 +56,7 @@ class Port(graphs.Ours, torch_private.Unwrapped[Any], IterDataPipe[Any]):
         return sum(self._input.counts([self._shard or ShardSpec.of()]))
 
     def __getstate__(self) -> Any:
-        return super().__getstate__() | {"_shard": None}  # type: ignore[no-untyped-call]
+        return super().__getstate__() | {"_shard": None, "_assigned": None}  # type: ignore[no-untyped-call]
 
     def __deepcopy__(self, memo: object) -> "Port":
         return self
@@ -73,6 +79,7 @@ class Foreign(Op):
         self.unseen_code = f"another library's {self.stages[0]}"
         seeded = [node for node in nodes if graphs.has_method(node, "set_seed")]
         self.shuffles, self._enabled = len(seeded), [torch_private.is_enabled(node) for node in seeded]
+        self.reorders = any(graphs.has_method(node, "set_shuffle") for node in seeded) and any(self._enabled)
 
     def node(self) -> Node:
         return Node(self, *self._trees)
@@ -81,12 +88,13 @@ class Foreign(Op):
         return bool(self.shuffles) or super().varies(node)
 
     def is_endless(self, node: Node) -> bool:
-        return False  # It may end where its inputs do not.
+        return graphs.never_ends(self.pipe)  # Any other may end where its inputs do not.
 
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
         whole = self.sees is Sees.WHOLE
         records = joined(map(partial(self._steered, node, counting=False), [shard.whole() if whole else shard]))
-        return node.share_of(records, shard) if whole else records
+        # A stage that knew its worker might divide its records too.
+        return node.share_of(torch_private.outside_worker(records), shard) if whole else records
 
     def counts(self, node: Node, shards: Sequence[ShardSpec]) -> list[int]:
         if self.sees is Sees.WHOLE:
@@ -185,7 +193,9 @@ def _copied(stage: Any, copies: dict[int, Any], keeps_state: bool) -> Any:
     return copies[id(stage)]
 
 
-def made_exact(stage: Any, as_pipe: Callable[[Node], IterDataPipe[Any]], private: bool = False) -> Any:
+def made_exact(
+    stage: Any, as_pipe: Callable[[Node], IterDataPipe[Any]], private: bool = False, keeps_state: bool = False
+) -> Any:
     """A graph with the same records, which a loader can shard and shuffle. The original is left as it is."""
     if graphs.shards_exactly(stage):
         return stage
@@ -194,15 +204,29 @@ def made_exact(stage: Any, as_pipe: Callable[[Node], IterDataPipe[Any]], private
         return as_pipe(Node(MemoryCache(stage.size and stage.size // 8), tree_of(stage.source_dp, private)))
     inputs = {id(pipe) for pipe in graphs.inputs_to_shard(stage)}
     if not graphs.passes_shards_on(stage) or not inputs:
-        return as_pipe(Foreign(stage, Sees.WHOLE, private).node())
-    return graphs.with_inputs(stage, lambda pipe: made_exact(pipe, as_pipe, private) if id(pipe) in inputs else pipe)
+        if inputs and graphs.is_opaque(stage) and graphs.divides_by_rank(stage):
+            raise CorpusError(
+                f"{type(stage).__name__} asks for its rank, and the loader divides its records too, so some "
+                "would be lost. Leave the dividing to the loader, and give the class per_record = True."
+            )
+        return as_pipe(Foreign(stage, Sees.WHOLE, private, keeps_state).node())
+    exact = partial(made_exact, as_pipe=as_pipe, private=private, keeps_state=keeps_state)
+    return graphs.with_inputs(stage, lambda pipe: exact(pipe) if id(pipe) in inputs else pipe)
 
 
 def tree_of(pipe: object, private: bool = False, keeps_state: bool = False) -> Node:
     if not isinstance(pipe, IterDataPipe):
         raise TypeError(f"Expected an IterDataPipe, not {type(pipe).__name__}. Wrap it in IterableWrapper.")
-    exact = made_exact(pipe, Port, private)
+    exact = made_exact(pipe, Port, private, keeps_state)
     return exact._tree if isinstance(exact, graphs.Ours) else Foreign(exact, Sees.GROUPS, private, keeps_state).node()
+
+
+def opaque_stage(tree: Node) -> str | None:
+    """The name of a user's stage that a loader's shard would have gone through, had it said `per_record`."""
+    for node in tree.walk(lambda node: () if node.seeks or node.op.sees is Sees.WHOLE else node.inputs):
+        if isinstance(op := node.op, Foreign) and graphs.is_opaque(op.pipe) and graphs.inputs_to_shard(op.pipe):
+            return op.stages[0]
+    return None
 
 
 def same_everywhere(items: Iterable[T]) -> Iterable[T]:

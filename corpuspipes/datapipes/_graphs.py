@@ -5,7 +5,7 @@ import inspect
 import random
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import count, cycle, islice
 from typing import Any
 
 from torch.utils.data import Dataset, IterDataPipe
@@ -13,6 +13,7 @@ from torch.utils.data.graph import traverse_dps
 
 from corpuspipes._index.graph import inputs_first
 from corpuspipes._ops.base import Node
+from corpuspipes._ops.shard import ShardSpec
 from corpuspipes.datapipes._torch_private import stock_name
 
 _CONTAINERS = (list, tuple, dict, deque, set, frozenset)
@@ -38,6 +39,7 @@ class Ours:
     """Marks a pipe of ours, at which a walk ends."""
 
     _tree: Node
+    _assigned: ShardSpec | None = None  # A loader's shard, for what a user's stage makes of its input as it runs.
 
 
 def _found_in(value: object, kind: type, depth: int = _DEPTH) -> Iterator[Any]:
@@ -94,8 +96,28 @@ def repeats_our_map(root: object) -> bool:
 
 
 def passes_shards_on(node: object) -> bool:
-    """Whether it may be given a shard of its inputs. A user's own class is taken to treat each record alone."""
-    return stock_name(node) not in _COUNTING and not has_method(node, "apply_sharding")
+    """Whether it may be given a shard of its inputs."""
+    return stock_name(node) not in _COUNTING and not has_method(node, "apply_sharding") and not is_opaque(node)
+
+
+def is_opaque(node: object) -> bool:
+    """Whether it is a user's stage that may count or pair records, for all that we know."""
+    if has_method(node, "apply_sharding"):
+        return False
+    author = next(kind.__module__ for kind in type(node).__mro__ if "__iter__" in vars(kind)).partition(".")[0]
+    return author not in ("torch", "torchdata", "corpuspipes") and not getattr(node, "per_record", False)
+
+
+def divides_by_rank(node: object) -> bool:
+    """Whether a user's `__iter__` names what it would need for that."""
+    code = getattr(inspect.unwrap(type(node).__iter__), "__code__", None)  # type: ignore[attr-defined]
+    return code is not None and not {"get_rank", "get_world_size", "world_size"}.isdisjoint(code.co_names)
+
+
+def never_ends(node: Any) -> bool:
+    if stock_name(node) == "IterableWrapper":
+        return isinstance(node.iterable, count | cycle)
+    return stock_name(node) == "Cycler" and node.count is None
 
 
 def inputs_to_shard(node: object) -> list[Any]:

@@ -13,11 +13,13 @@ from corpuspipes._storage import globs
 from corpuspipes._storage.files import OWN_FOLDER, File, UserFile, absolute
 from corpuspipes._storage.fsspec_store import FsspecFile
 from corpuspipes._storage.remote import RemoteFile
-from corpuspipes._storage.stores import Remote, is_url, shown
+from corpuspipes._storage.secrets import Secret, revealed
+from corpuspipes._storage.stores import Remote, has_secret, is_url, shown
 from corpuspipes.datapipes._file_stage import FileStage
 from corpuspipes.datapipes._paths import PathLike, default_folder, files_of
 
 Keep = Literal["plain", "compressed"] | None
+Places = tuple[tuple[str, ...], dict[str, Any]]  # The patterns, and the options of their store.
 _KEEPS = ("plain", "compressed", None)
 
 
@@ -63,30 +65,33 @@ def files(
     if starred := [shown(url) for url in urls if _is_http(url) and "*" in shown(url)]:
         raise ValueError(f"HTTP cannot list {starred[0]}. Use braces, as in part-{{000..127}}.txt, or a list.")
     folder = default_folder() if index_dir is None else absolute(index_dir)
-    return Listing(patterns, Path.cwd(), folder, natural_sort, keep, limit, options)
+    named = [shown(pattern) if is_url(pattern) else pattern for pattern in patterns[:2]]
+    text = f"files({', '.join(map(repr, named))}{f', ... {len(patterns)} in all' * (len(patterns) > 2)})"
+    places = (patterns, options)
+    is_secret = any(map(has_secret, urls)) or has_secret("", options)
+    return Listing(Secret(places, text) if is_secret else places, text, Path.cwd(), folder, natural_sort, keep, limit)
 
 
 @dataclass(eq=False)
 class Listing(FileStage):
-    patterns: tuple[str, ...]
+    places: Places | Secret[Places]
+    text: str
     start: Path  # Where relative ones begin.
     folder: Path
     natural_sort: bool
     keep: Keep
     cache_limit: int | None
-    _options: dict[str, Any]
 
     def __repr__(self) -> str:
-        named = [shown(pattern) if is_url(pattern) else pattern for pattern in self.patterns[:2]]
-        more = f", ... {len(self.patterns)} in all" * (len(self.patterns) > 2)
-        return f"files({', '.join(map(repr, named))}{more})"
+        return self.text
 
     def _files(self) -> Iterator[File]:
         # A path given twice is meant twice. Globs that overlap are not.
         seen: set[str] = set()
         real = cache(lambda folder: os.path.realpath(folder + os.sep))
-        for pattern in self.patterns:
-            for remote, is_glob in self._remotes(pattern) if is_url(pattern) else ():
+        patterns, options = revealed(self.places)
+        for pattern in patterns:
+            for remote, is_glob in self._remotes(pattern, options) if is_url(pattern) else ():
                 if not is_glob or remote.key() not in seen:
                     seen.add(remote.key())
                     name = repr(remote).partition("::")[0].rpartition("/")[2]
@@ -113,15 +118,15 @@ class Listing(FileStage):
         else:
             raise FileNotFoundError(f"No file matches {self.start / pattern}. Check the path or the glob.")
 
-    def _remotes(self, pattern: str) -> Iterator[tuple[Remote, bool]]:
+    def _remotes(self, pattern: str, options: Mapping[str, Any]) -> Iterator[tuple[Remote, bool]]:
         for url in globs.expanded(pattern):
             if _is_http(url):
                 from corpuspipes._storage.http_store import HttpFile
 
-                yield HttpFile(url, self._options), False
+                yield HttpFile(url, options), False
             elif not any(sign in shown(url) for sign in "*?["):
-                yield FsspecFile(url, self._options), False
-            elif found := FsspecFile(url, self._options).matches():
+                yield FsspecFile(url, options), False
+            elif found := FsspecFile(url, options).matches():
                 yield from ((file, True) for file in sorted(found, key=lambda file: self._rank(file.path.split("/"))))
             else:
                 raise FileNotFoundError(f"No file matches {shown(url)}. Check the glob and storage_options=.")

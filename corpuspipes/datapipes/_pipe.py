@@ -22,14 +22,13 @@ from corpuspipes._ops import batching, cutting, joining, mapping, ordering
 from corpuspipes._ops.base import BUFFER, DropOrPad, Node, Op
 from corpuspipes._ops.by_files import streamed
 from corpuspipes._ops.fixed_order import FixedOrder
+from corpuspipes._ops.freezing import cut_of, unfrozen
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.sources import Load, Spool, local_folder
 from corpuspipes._ops.tokenizing import Tokenize
-from corpuspipes._ops.wording import call
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe
-from corpuspipes.datapipes._cuts import Cuts
 from corpuspipes.datapipes._foreign import Foreign, Port, same_everywhere, tree_of
 from corpuspipes.datapipes._forms import form, is_programs, maker_of, on_any_datapipe
 from corpuspipes.datapipes._maps import BaseMap
@@ -48,10 +47,8 @@ class Pipe(BasePipe[T_co]):
     def _then(self, op: Op) -> Any:
         return pipe_of(Node(op, self._tree), self)
 
-    def _cut(self, op: Op, *kinds: str) -> Any:
-        pipe = self._then(op)
-        pipe._cuts = self._cuts.cut(*kinds)
-        return pipe
+    def _cut(self, op: cutting.Cut) -> Any:
+        return pipe_of(cut_of(self._tree, op, self._settings.epoch_seed()), self)
 
     def __getattr__(self, name: str) -> Any:
         """The other forms of torch and torchdata 0.9 run as they are, inside a stream of ours."""
@@ -89,7 +86,7 @@ class Pipe(BasePipe[T_co]):
             >>> list(cp.files("abcd.txt").read_lines().skip(3))
             ['d']
         """
-        return self._cut(cutting.Skip(at_least(0, "offset", offset)), "skip")
+        return self._cut(cutting.Skip(at_least(0, "offset", offset)))
 
     @form
     def take(self, count: int) -> Self:
@@ -103,11 +100,11 @@ class Pipe(BasePipe[T_co]):
             >>> list(cp.files("abcd.txt").read_lines().take(2))
             ['a', 'b']
         """
-        return self._cut(cutting.Take(at_least(0, "count", count)), "take")
+        return self._cut(cutting.Take(at_least(0, "count", count)))
 
     @form
     def header(self, limit: int | None = 10) -> Self:
-        """The first `limit` records. It is torchdata's name for `take`. With no length, `len` warns and gives `limit`.
+        """The first `limit` records. It is torchdata's name for `take`.
 
         Args:
             limit: How many to keep. None keeps all.
@@ -117,7 +114,7 @@ class Pipe(BasePipe[T_co]):
             >>> list(cp.files("abcd.txt").read_lines().header(2))
             ['a', 'b']
         """
-        return self._cut(cutting.Header(None if limit is None else max(operator.index(limit), 0)), "take")
+        return self._cut(cutting.Header(None if limit is None else max(operator.index(limit), 0)))
 
     @form
     def random_split(
@@ -146,7 +143,7 @@ class Pipe(BasePipe[T_co]):
                 raise TypeError("random_split needs total_length=, because this pipe has no length") from error
         draws, parts = cutting.Draws(weights, seed, total_length), {}
         for number, name in enumerate(weights):
-            parts[name] = self._cut(cutting.Split(draws, number), "random_split", "its other parts")
+            parts[name] = self._cut(cutting.Split(draws, number))
         return list(parts.values()) if target is None else parts[target]
 
     @form
@@ -162,7 +159,7 @@ class Pipe(BasePipe[T_co]):
             >>> sorted(train.override_seed(1) + valid)
             ['a', 'b', 'c', 'd']
         """
-        if not isinstance(op := self._tree.op, cutting.Split):
+        if not isinstance(op := unfrozen(self._tree.op), cutting.Split):
             raise TypeError("override_seed() is for the pipes that random_split() returns")
         op.draws.seed = seed
         return self
@@ -263,7 +260,8 @@ class Pipe(BasePipe[T_co]):
     ) -> Self:
         """The records in another order: a new one each epoch or, with a `seed`, a fixed one.
 
-        A seekable pipe is permuted as a whole. A stream draws from a buffer.
+        A seekable pipe is permuted as a whole. So, with no seed, is one that has only gone through `filter`, `map` and
+        `tokenize` since, unless its files are compressed, remote or Parquet. Any other stream draws from a buffer.
 
         Args:
             seed: Fixes the order, for every epoch and machine.
@@ -287,9 +285,8 @@ class Pipe(BasePipe[T_co]):
         seed = None if seed is None else operator.index(seed)
         window = ordering.WINDOW if window is None else at_least(1, "window", window)
         buffer_size = at_least(0, "buffer_size", max(buffer_size, 0) if self._tree.seeks else buffer_size) or BUFFER
-        pipe = source._then(ordering.Shuffle(seed, by, window, buffer_size))
-        pipe._cuts = pipe._cuts.reshuffled() if seed is None else pipe._cuts
-        return pipe
+        movable_to = ordering.movable_to(source._tree) if seed is None else None
+        return source._then(ordering.Shuffle(seed, by, window, buffer_size, movable_to))
 
     @form
     def cycle(self, count: int | None = None) -> "Pipe[T_co]":
@@ -323,13 +320,13 @@ class Pipe(BasePipe[T_co]):
         is_pipe = self._tree.seeks or isinstance(other, IterDataPipe)
         return self.concat(other) if is_pipe else IterableDataset.__add__(self, other)
 
-    def zip(self, *datapipes: IterDataPipe[Any]) -> "Pipe[tuple[Any, ...]]":
-        """Tuples of the records at each position. Seekable if all the pipes are; their lengths must then be equal.
-
-        After a stream, `header`, `enumerate`, `cycle` or `random_split` it ends with the shortest, as torchdata's does.
+    def zip(self, *datapipes: IterDataPipe[Any], strict: bool = True) -> "Pipe[tuple[Any, ...]]":
+        """Tuples of the records at each position. Seekable if all the pipes are.
 
         Args:
             *datapipes: The pipes that give the tuples' other items.
+            strict: Sides of unequal length, or that are shuffled apart, are an error. An endless side is exempt.
+                With False it ends with the shortest.
 
         Example:
             >>> import corpuspipes as cp
@@ -338,7 +335,7 @@ class Pipe(BasePipe[T_co]):
             [('a', 'c'), ('b', 'd')]
         """
         trees = [self._tree, *map(tree_of, datapipes)]
-        return pipe_of(Node(joining.Zip.of(trees), *trees), self, *datapipes)
+        return pipe_of(Node(joining.Zip.checked(trees, strict), *trees), self, *datapipes)
 
     def sharding_filter(self, sharding_group_filter: object = None) -> Self:
         """This very pipe, which shards itself already. Scripts that were written for torchtext call it.
@@ -443,7 +440,7 @@ class Pipe(BasePipe[T_co]):
             max_token_count: The most tokens in a batch.
             len_fn: Gives a record's number of tokens.
             min_len: Shorter records are left out.
-            max_len: Longer records are left out. By default it is `max_token_count`.
+            max_len: Longer records are left out. Without it, one that fits in no batch is an error.
             buffer_size: How many records are held, of which the shortest goes next.
             include_padding: Count each record as long as the longest in its batch.
 
@@ -487,9 +484,7 @@ class Pipe(BasePipe[T_co]):
             c
             d
         """
-        pipe = self._then(ordering.MemoryCache(None if size is None else int(size * 2**20) // 8))
-        pipe._cuts = Cuts()
-        return pipe
+        return self._then(ordering.MemoryCache(None if size is None else int(size * 2**20) // 8))
 
     @form
     def set_length(self, length: int) -> "Pipe[T_co]":
@@ -662,7 +657,7 @@ class Records(Pipe[T_co]):
             if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
                 raise TypeError(f"select needs a flat list of integers, not {chosen.dtype} in the shape {chosen.shape}")
             chosen = chosen.astype(np.int64)
-        return self._cut(cutting.Select(chosen), call("select", positions))
+        return self._cut(cutting.Select(chosen))
 
     @form
     def shard(self, count: int, number: int) -> Self:
@@ -680,7 +675,7 @@ class Records(Pipe[T_co]):
         count, number = at_least(1, "count", count), at_least(0, "number", number)
         if number >= count:
             raise ValueError(f"number must be below count, and they are {number} and {count}")
-        return self._cut(cutting.ContiguousPart(count, number), call("shard", count, number))
+        return self._cut(cutting.ContiguousPart(count, number))
 
     @form
     def even_shards(self, how: DropOrPad = "drop") -> Self:
@@ -755,10 +750,10 @@ class Records(Pipe[T_co]):
         def __add__(self, other: Any) -> Any: ...
         def __add__(self, other: Any) -> Any: ...
         @overload
-        def zip(self, *datapipes: "Records[Any]") -> "Records[tuple[Any, ...]]": ...
+        def zip(self, *datapipes: "Records[Any]", strict: bool = ...) -> "Records[tuple[Any, ...]]": ...
         @overload
-        def zip(self, *datapipes: IterDataPipe[Any]) -> Pipe[tuple[Any, ...]]: ...
-        def zip(self, *datapipes: Any) -> Any: ...
+        def zip(self, *datapipes: IterDataPipe[Any], strict: bool = ...) -> Pipe[tuple[Any, ...]]: ...
+        def zip(self, *datapipes: Any, strict: bool = True) -> Any: ...
 
 
 @on_any_datapipe("to_map_dataset")
@@ -808,4 +803,4 @@ def pipe_of(tree: Node, *earlier: object) -> Any:
 
 def as_pipe(pipe: IterDataPipe[T]) -> Pipe[T]:
     """Any datapipe as one of ours."""
-    return pipe if isinstance(pipe, Pipe) else Pipe(tree_of(pipe))
+    return pipe if isinstance(pipe, Pipe) else Pipe(tree_of(pipe), pipe)

@@ -1,13 +1,16 @@
 """Every use of a private or undocumented name in torch, each with its reason."""
 
 import inspect
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 import torch.distributed
 import torch.utils.data.datapipes.iter as stock
 from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
+from torch.utils.data._utils import worker
 from torch.utils.data.datapipes.datapipe import _DataPipeSerializationWrapper
 from torch.utils.data.datapipes.iter.sharding import SHARDING_PRIORITIES
 
@@ -89,9 +92,34 @@ def kept_iterator(loader: DataLoader[Any]) -> Any:
 def stop_persistent_workers(loader: DataLoader[Any], *, only_if_one_died: bool) -> None:
     """Make the loader start new ones. It has no call for that, and would wait for a dead worker in every epoch."""
     iterator = kept_iterator(loader)
-    if iterator is not None and not (only_if_one_died and all(worker.is_alive() for worker in iterator._workers)):
+    if iterator is not None and not (only_if_one_died and all(each.is_alive() for each in iterator._workers)):
         loader._iterator = None
         iterator._shutdown_workers()
+
+
+def outside_worker(records: Iterator[T_co]) -> Iterator[T_co]:
+    """While each record is made, `get_worker_info` gives None."""
+    info = get_worker_info()
+    if info is None:
+        return records
+
+    def hiding() -> Iterator[T_co]:
+        try:
+            worker._worker_info = None
+            for record in records:
+                worker._worker_info = info
+                yield record
+                worker._worker_info = None
+        finally:
+            worker._worker_info = info
+
+    return hiding()
+
+
+def fetch_within(iterator: Any, context: Callable[[], AbstractContextManager[None]]) -> None:
+    """Make a loader's iterator read each batch in a context. It stays the object that torch made."""
+    fetch, weak = type(iterator)._next_data, weakref.proxy(iterator)
+    iterator._next_data = context()(lambda: fetch(weak))  # type: ignore[operator]
 
 
 def show_in_worker(dataset: object) -> None:

@@ -236,7 +236,7 @@ def test_a_chain_equals_the_same_on_a_list(method, count, operations, block, spa
                 pipe, items = pipe.zip(pipe.map(boxed)), [(item, [item]) for item in items]
             elif operation == "shuffle":
                 pipe, items = pipe.shuffle(seed=n), [items[i] for i in positions(len(items)).shuffle(seed=n)]
-            else:
+            elif items and count:
                 order = cp.mix([positions(len(items)), positions(count, len(items))], [n + 1, 20])
                 pipe, items = cp.mix([pipe, first], [n + 1, 20]), [(items + original)[i] for i in order]
         assert_records(pipe, items)

@@ -159,7 +159,7 @@ def test_any_history_of_layouts_gives_each_record_once(numbers, seed):
         state = ranks[0].state_dict()
         assert all(loader.state_dict() == state for loader in ranks)
     assert sorted(seen) == list(range(count))
-    assert (state["epoch"], state["position"], state.get("lanes")) == (1, 0, None)
+    assert (state["epoch"], state["position"], "lane" in state["data"]) == (1, 0, False)
 
 
 def test_resuming_gives_the_unbroken_run_and_reads_one_window_first(shards, reads):
@@ -175,7 +175,8 @@ def test_resuming_gives_the_unbroken_run_and_reads_one_window_first(shards, read
     reads.clear()
     first = next(iter(alone))
     assert sum(reads) == 4 * BLOCK
-    assert sorted(flat([*before, first, *iter(alone)])) == ALL
+    rest = list(alone)
+    assert rest[0] == first and sorted(flat([*before, *rest])) == ALL
 
 
 def test_a_stored_state_with_lanes_resumes_at_the_same_batches(shards):
@@ -187,9 +188,10 @@ def test_a_stored_state_with_lanes_resumes_at_the_same_batches(shards):
 def test_a_damaged_list_of_lanes_is_refused(shards):
     (loader,) = loaders(shards().shuffle(by="blocks"), 1, 5, 2)
     next(iter(loader))
+    state = loader.state_dict()
     for lanes in ([[0, 0, 1, 1, False]], [[9, 1, 1, 1, False]], [[0, 1]], "x"):
         with pytest.raises(cp.StateError, match="damaged"):
-            loader.load_state_dict(loader.state_dict() | {"lanes": lanes})
+            loader.load_state_dict(state | {"version": 1, "data": state["data"].split()[0], "lanes": lanes})
 
 
 @pytest.mark.parametrize("options", [{"by": "files"}, {"window": 3}, {"by": "blocks", "window": 0}])

@@ -36,7 +36,7 @@ def random_documents(seed, folder):
                 lambda p, n=n: p.take(n * 2),
                 lambda p, n=n: p.shuffle(seed=n),
                 lambda p, n=n: p + p.take(n),
-                lambda p, n=n: cp.mix([p, p.skip(n // 4)], [2, 1]),
+                lambda p, n=n: cp.mix([p, p.skip(n // 4)], [2, 1]) if len(p) > n // 4 else p,
                 lambda p, n=n: cp.mix([p], total=n * 2 * bool(len(p))),
                 lambda p, n=n: p.select(range(len(p))[::-2]),
                 lambda p: p.cycle(2),
@@ -164,10 +164,12 @@ def test_phases_of_documents_stay_in_order_through_packing_and_bucketing(tmp_pat
 
 
 def test_a_length_that_would_change_each_epoch_is_refused(corpus):
-    for pipe in (corpus.shuffle().take(9), cp.mix([corpus.shuffle(), corpus], [1, 2])):
+    for pipe in (cp.mix([corpus.shuffle()], total=9), cp.mix([corpus.shuffle(), corpus], [1, 2])):
         with pytest.raises(cp.CorpusError, match="seed="):
             pipe.pack(8)
         assert not isinstance(pipe.bucket_by_length(max_tokens=99), cp.Records)
+    cut = corpus.shuffle().take(9)
+    assert len(cut.pack(1)) == len(list(cut.pack(1))) == sum(map(len, cut))
     assert len(cp.mix([corpus.shuffle(), corpus]).pack(1)) == 2 * len(corpus.pack(1))
 
 

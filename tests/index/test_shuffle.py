@@ -74,7 +74,7 @@ def test_each_pass_differs_unless_seeded(numbers):
 def test_one_shuffle_used_twice_in_a_chain_is_one_order(numbers):
     shuffled = numbers(50).shuffle()
     assert sorted(shuffled.take(20) + shuffled.skip(20)) == list(range(50))
-    assert any(a != b for a, b in shuffled.zip(numbers(50).shuffle()))
+    assert any(a != b for a, b in shuffled.zip(numbers(50).shuffle(), strict=False))
 
 
 def test_memory_does_not_grow_with_the_records(numbers):

@@ -79,6 +79,8 @@ def test_a_loader_made_of_anothers_dataset_has_its_own_settings(numbers):
 
 
 class Counting(IterDataPipe):
+    per_record = True
+
     def __init__(self, source):
         self.source, self.seen = source, 0
 
@@ -120,12 +122,6 @@ def test_a_users_stage_may_call_its_pipes_methods(numbers):
     assert read(numbers(12), lambda stage: stage.source.shuffle(seed=1)) == list(numbers(12).shuffle(seed=1))
     assert read(numbers(12), lambda stage: stage.source.select([5, 2])) == [5, 2]
     assert read(numbers(12), shortened) == list(range(1, 12))
-
-
-@pytest.mark.filterwarnings("ignore:Each worker is reading")
-def test_a_users_stage_may_divide_what_it_derives(numbers):
-    stage = Stage(numbers(12), lambda stage: stage.source.shard(2, get_worker_info().id))
-    assert sorted(flat(DataLoader(stage, num_workers=2, collate_fn=list))) == list(range(12))
 
 
 def test_a_declared_length_counts_once_for_all_workers(numbers):

@@ -1,7 +1,6 @@
 """Each record arrives once an epoch. tests/loaders/test_distributed.py does the same across ranks."""
 
 import os
-import warnings
 
 import pytest
 import torch
@@ -106,12 +105,9 @@ def test_plus_is_torchs_own_for_other_pipes():
     assert isinstance(IterableWrapper([1]) + IterableWrapper([2]), ChainDataset)
 
 
-def test_a_pipe_that_the_loader_cannot_see_warns(numbers):
-    hidden = ChainDataset([numbers(9)])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Each worker")
-        with pytest.raises(UserWarning, match="cannot see"):
-            records(hidden, num_workers=2)
+def test_a_pipe_that_the_loader_cannot_see_is_refused(numbers):
+    with pytest.raises(cp.CorpusError, match="ChainDataset hides"):
+        records(ChainDataset([numbers(9)]), num_workers=2)
 
 
 @pytest.mark.parametrize("drop_last", [False, True])

@@ -58,9 +58,9 @@ def test_resuming_anywhere_gives_the_unbroken_run(numbers, options):
 
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_loop_that_broke_off_is_continued(numbers, persistent):
-    loader = loader_of(numbers(20), num_workers=1, persistent_workers=persistent)
+    loader = loader_of(numbers(20), num_workers=1, persistent_workers=persistent, unfinished="continue")
     old = iter(loader)
-    assert [next(old), *iter(loader)] == list(loader_of(numbers(20)))
+    assert [next(old), next(old), *iter(loader)] == list(loader_of(numbers(20)))
     with pytest.raises(RuntimeError, match="replaced"):
         next(old)
 
@@ -121,9 +121,9 @@ def test_shuffles_inside_the_pipe_resume_too(numbers):
     def pipe():
         return cp.mix([numbers(50).shuffle(), numbers(50, 60).shuffle()], [1, 1])
 
-    loader = loader_of(pipe(), shuffle=None)
+    loader = loader_of(pipe(), shuffle=None, unfinished="continue")
     first_epoch = list(loader)
-    next(iter(loader))
+    broken_off(loader, 2)
     assert to_epoch_three(loader_of(pipe(), state=loader.state_dict(), shuffle=None)) == to_epoch_three(loader)
     assert sorted(flat(first_epoch)) != sorted(flat(loader))
 
@@ -154,7 +154,7 @@ def test_foreign_states_are_refused_with_both_values(numbers):
         (pipe, {}, {"shuffle": False}, "shuffle=True.*shuffle=None"),
         (pipe.skip(1), {}, {}, "records=20.*records=19"),
         (pipe.shuffle(seed=1), {}, {}, "data="),
-        (pipe, {"version": 2}, {}, "version=2.*version=1"),
+        (pipe, {"version": 3}, {}, "version=3.*version=2"),
         (pipe, {"position": 21}, {}, "damaged"),
     ]:
         with pytest.raises(cp.StateError, match=message):
@@ -227,10 +227,12 @@ def with_pid(record):
 
 @pytest.mark.parametrize("when", ["inside a loop", "between loops"])
 def test_new_workers_go_on_after_a_persistent_one_died(numbers, when):
+    options = {"unfinished": "continue"}  # torch may raise the death in our own loop's body.
+
     def run():
-        loader = loader_of(numbers(60).map(with_pid), 2, num_workers=2, persistent_workers=True)
+        loader = loader_of(numbers(60).map(with_pid), 2, num_workers=2, persistent_workers=True, **options)
         batches = iter(loader)
-        seen = [next(batches)]
+        seen = [next(batches), next(batches)]
         victim = seen[0][0][1]
         with pytest.raises(RuntimeError, match="DataLoader worker"):
             os.kill(victim, signal.SIGKILL)
@@ -298,4 +300,49 @@ def test_a_state_from_a_spool_of_what_now_seeks(numbers):
     mapped = numbers(20).shuffle().header(12).to_map_dataset()
     loader = loader_of(mapped, 4, state | {"epoch": 0, "position": 4}, shuffle=False)
     assert list(loader) == [[9, 13, 15, 8], [17, 2, 3, 0]]
-    assert loader.state_dict() == state | {"epoch": 1, "position": 0}
+    assert loader.state_dict() == loader_of(mapped, 4, shuffle=False).state_dict() | {"epoch": 1}
+
+
+def broken_off(loader, count):
+    return list(islice(loader, count))
+
+
+def test_one_first_look_is_rewound_for_each_loader_and_state(numbers):
+    whole, loader = list(loader_of(numbers(20))), loader_of(numbers(20))
+    assert broken_off(loader, 1) == whole[:1] and broken_off(loader, 2) == whole[:2]
+    loader.load_state_dict(loader.state_dict())
+    assert broken_off(loader, 1) == broken_off(loader, 1) == whole[2:3]
+    with pytest.raises(cp.CorpusError, match=r'after 1 batches, inside epoch 0.*unfinished="continue"'):
+        list(loader)
+
+
+def test_an_unfinished_loop_needs_a_word_on_what_follows(numbers):
+    whole = list(loader_of(numbers(20)))
+    for unfinished, following in [("continue", whole[2:]), ("restart", whole), (None, None)]:
+        loader = loader_of(numbers(20), unfinished=unfinished)
+        broken_off(loader, 2)
+        if following is None:
+            with pytest.raises(cp.CorpusError, match="unfinished="):
+                list(loader)
+            loader.set_epoch(0)
+        assert list(loader) == (following or whole[2:])
+
+
+def test_a_loaders_arguments_cannot_be_changed(numbers):
+    with pytest.raises(AttributeError, match="batch_size cannot change"):
+        loader_of(numbers(20)).batch_size = 3
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_state_comes_whole_through_torchs_distributed_checkpoint(numbers, tmp_path):
+    import torch.distributed.checkpoint as checkpoint
+
+    def make(workers):
+        return loader_of(numbers(500).shuffle(by="blocks"), 10, shuffle=None, num_workers=workers)
+
+    first, second = make(2), make(0)
+    begun = broken_off(first, 7)
+    checkpoint.save({"data": first}, checkpoint_id=tmp_path / "state")
+    checkpoint.load({"data": second}, checkpoint_id=tmp_path / "state")
+    assert sorted(flat(begun + list(second))) == list(range(500))
+    assert list(first.state_dict()) == ["version", "records", "data", "seed", "shuffle", "epoch", "position"]

@@ -2,10 +2,12 @@
 
 import importlib
 import itertools
+import json
 import os
 import runpy
 import signal
 import sys
+import tarfile
 import traceback
 
 import pytest
@@ -143,3 +145,21 @@ def test_stored_checkpoints_go_on_with_their_batches_stateful_or_not(tmp_path):
     stored.unpack(tmp_path)
     count, wrong = stored.differences(tmp_path)
     assert count > 20 and not wrong
+
+
+@needs_trainers
+@pytest.mark.torchdata09
+def test_an_older_checkpoint_finishes_its_epoch_in_its_order_and_a_new_one_in_the_new(tmp_path):
+    libraries()
+    runs = importlib.import_module("tests.migrations.older_orders")
+    with tarfile.open(ROOT / "tests/stored/orders-1.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    (tmp_path / "new").mkdir()
+
+    def run():
+        now = [runs.run_all(tmp_path / "new", resuming) for resuming in (False, True)]
+        return *now, runs.run_all(tmp_path / "old", resuming=True)
+
+    ((unbroken, resumed, older),) = on_ranks(1, run)
+    assert older == json.loads((tmp_path / "old/expected.json").read_text())
+    assert resumed == unbroken and all(older[name] != unbroken[name] for name in older)

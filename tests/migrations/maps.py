@@ -14,7 +14,7 @@ def maps(pipe):
         "filter, shuffle": pipe.filter(odd).shuffle(buffer_size=20),
         "shuffle, filter, take": pipe.shuffle().filter(odd).take(50),
         "two shuffles": pipe.shuffle().filter(odd) + pipe.take(30).shuffle(),
-        "zip": pipe.shuffle().filter(odd).zip(pipe.shuffle()),
+        "zip": pipe.shuffle().filter(odd).zip(pipe.shuffle(), strict=False),
         "batch": pipe.shuffle().batch(3),
         "bucket": pipe.shuffle().bucket_by_length(3, length=abs),
         "foreign": IterableWrapper(range(99)).shuffle(),

@@ -13,6 +13,7 @@ import corpuspipes as cp
 from tests.helpers import ROOT
 from tests.migrations.chains import (
     CHAINS,
+    CUT_OR_MOVED,
     FOREIGN,
     REORDERED,
     fingerprint,
@@ -47,10 +48,20 @@ def test_a_state_gives_the_rest_of_its_epoch_and_the_next(name, folder):
     for stored in EXPECTED["states"][name]:
         loader = resumable(made(CHAINS, name, folder), stored["shuffle"], was_stream=name.startswith("columns"))
         loader.load_state_dict(stored["state"])
-        assert two_epochs(loader) == stored["epochs"]
+        again = resumable(made(CHAINS, name, folder), stored["shuffle"], was_stream=name.startswith("columns"))
+        again.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+        rest, following = two_epochs(loader)
+        assert two_epochs(again) == [rest, following]
+        assert rest == stored["epochs"][0]
+        if name in CUT_OR_MOVED + REORDERED:
+            fresh = resumable(made(CHAINS, name, folder), stored["shuffle"], was_stream=name.startswith("columns"))
+            fresh.set_epoch(stored["state"]["epoch"] + 1)
+            assert following == fingerprint(fresh)
+        else:
+            assert following == stored["epochs"][1]
 
 
-@pytest.mark.parametrize("name", [name for name in CHAINS if name not in ("columns, shuffle", "maps in a mix")])
+@pytest.mark.parametrize("name", [name for name in CHAINS if name not in CUT_OR_MOVED])
 def test_an_order_is_as_it_was(name, folder):
     for workers in (0, 2) if name in IN_WORKERS else (0,):
         assert orders(partial(made, CHAINS, name, folder), workers) == EXPECTED["orders"][name][str(workers)]
@@ -58,8 +69,13 @@ def test_an_order_is_as_it_was(name, folder):
         assert fingerprint(made(CHAINS, name, folder).to_map_dataset()) == EXPECTED["orders"][name]["map"]
 
 
+@pytest.mark.parametrize("name", [name for name in CUT_OR_MOVED if name in CHAINS])
+def test_no_order_is_excused_without_need(name, folder):
+    assert orders(partial(made, CHAINS, name, folder), 0) != EXPECTED["orders"][name]["0"] or name in REORDERED
+
+
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("name", FOREIGN)
+@pytest.mark.parametrize("name", [name for name in FOREIGN if name not in CUT_OR_MOVED])
 def test_the_order_of_a_foreign_graph_is_as_it_was(name, workers, folder):
     assert orders(partial(made, FOREIGN, name, folder), workers) == EXPECTED["foreign"][name][str(workers)]
 

@@ -3,7 +3,6 @@
 import os
 import pickle
 import threading
-import warnings
 from collections import Counter
 from itertools import chain, islice
 
@@ -95,9 +94,10 @@ def test_a_multiplexer_that_draws_differently_on_each_rank(numbers):
 def test_each_shard_gets_a_mixs_sources_in_proportion(numbers, weights, shards):
     sources = [numbers(10_000 * i, 10_000 * i + 240 * weight).shuffle() for i, weight in enumerate(weights)]
     mixed = cp.mix(sources, weights)
+    counted = mixed.filter(int.__instancecheck__).enumerate()
     ways = {
         "seeking": lambda shard: apply_sharding(mixed.map(abs), shards, shard),
-        "counted": lambda shard: apply_sharding(mixed.filter(int.__instancecheck__).skip(0), shards, shard),
+        "counted": lambda shard: apply_sharding(counted.map(lambda pair: pair[1]), shards, shard),
         "resumable": lambda shard: flat(cp.ResumableLoader(mixed, 5, rank=shard, world_size=shards, collate_fn=list)),
     }
     for way, read in ways.items():
@@ -210,27 +210,11 @@ def test_a_length_is_exact_or_a_type_error(numbers):
         with pytest.raises(TypeError):
             len(DataLoader(inexact, 4, num_workers=3))
     assert len(DataLoader(numbers(21).filter(odd).set_length(10), 4, num_workers=3)) == 3
-    with pytest.warns(UserWarning, match="limit"):
-        assert len(numbers(21).filter(odd).header(50)) == 50
 
 
 def test_an_endless_cycle_feeds_every_shard(numbers):
     assert list(islice(apply_sharding(numbers(2).cycle(), 3, 2), 3)) == [0, 0, 0]
     assert list(iter(numbers(2).filter(bool).filter(lambda _: False).cycle())) == []
-
-
-def test_parts_of_an_unseeded_shuffle_warn(numbers):
-    pipe = numbers(40)
-    for shuffled in (pipe.shuffle(), pipe.shuffle().map(abs), pipe.filter(odd).shuffle(), pipe.shuffle().take(30)):
-        shuffled.take(20)
-        with pytest.warns(UserWarning, match="skip and take.*seed=") as caught:
-            shuffled.skip(20)
-        assert caught[0].filename == __file__
-    with pytest.warns(UserWarning, match="random_split.*seed="):
-        pipe.shuffle().random_split({"a": 1, "b": 1}, 0)
-    with warnings.catch_warnings(action="error"):
-        fixed = pipe.shuffle(seed=0)
-        fixed.take(20), fixed.skip(20), pipe.shuffle().skip(5).take(5), pipe.random_split({"a": 1}, 0)
 
 
 def test_next_says_to_call_iter(numbers):

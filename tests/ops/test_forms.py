@@ -35,7 +35,7 @@ CALLS = {
     "cycle": lambda p: p.cycle(count=3),
     "cycle, never": lambda p: p.cycle(0),
     "cycle, for ever": lambda p: p.cycle().header(200),
-    "header, zip": lambda p: p.header(5).zip(IterableWrapper(ALL)),
+    "header, zip": lambda p: p.header(5).zip(IterableWrapper(ALL[:5])),
     "flatmap": lambda p: p.flatmap(fn=range),
     "flatmap, no function": lambda p: p.map(row).flatmap(),
     "flatmap, a column": lambda p: p.map(row).flatmap(input_col=0),
@@ -77,7 +77,8 @@ def test_torchdata_gives_the_same(numbers, name):
         for _ in range(2):
             found, expected = list(iter(ours)), list(iter(theirs))
             assert (found, list(map(type, found))) == (expected, list(map(type, expected)))
-        if "random_split" not in name or isinstance(ours, cp.Records):
+        is_guess = "random_split" in name or "Header" in type(theirs).__name__ or name == "header, zip"
+        if not is_guess or isinstance(ours, cp.Records):
             assert length_of(theirs) in (None, length_of(ours))
 
 
@@ -111,7 +112,7 @@ def test_what_seeks(numbers):
         (pipe.select(torch.tensor([2, 1])), [2, 1]),
         (pipe.select(i for i in ()), []),
         *((pipe.shard(5, number), part.tolist()) for number, part in enumerate(np.array_split(ALL, 5))),
-        (pipe.header(3).zip(pipe), [(0, 0), (1, 1), (2, 2)]),
+        (pipe.header(3).zip(pipe, strict=False), [(0, 0), (1, 1), (2, 2)]),
         (cp.mix([pipe.filter(odd).to_map_dataset(), pipe.take(1)], [1, 1]), [1, 0, 3]),
     ]:
         assert isinstance(seekable, cp.Records)

@@ -158,7 +158,7 @@ CHAINS = {
     "a slice of a shuffle": lambda a, b: a.shuffle(seed=1).skip(5).take(900).filter(odd),
     "counted after a filter": lambda a, b: a.filter(odd).skip(3).enumerate().header(700),
     "zipped": lambda a, b: a.take(500).zip(b).map(sum),
-    "zipped streams": lambda a, b: a.filter(odd).zip(b),
+    "zipped streams": lambda a, b: a.filter(odd).zip(b, strict=False),
     "mixed": lambda a, b: cp.mix([a, b], [2, 1]),
     "batches": lambda a, b: a.batch(7),
     "batches to a function": lambda a, b: a.map_batches(lambda batch: [sum(batch)], 7),
@@ -203,8 +203,7 @@ def test_a_saved_folder_seeks_shards_and_resumes(numbers, out, monkeypatch):
 
 def test_an_unseeded_shuffle_is_saved_in_one_order(numbers, out):
     shuffled = numbers(3000).shuffle()
-    with pytest.warns(UserWarning, match="no seed"):
-        pipe = numbers(9).shuffle().filter(odd) + shuffled.take(1000).filter(odd) + shuffled.skip(1000).filter(odd)
+    pipe = numbers(9).shuffle().filter(odd) + shuffled.take(1000).filter(odd) + shuffled.skip(1000).filter(odd)
     saved = list(pipe.save(out, version="1"))
     assert sorted(saved[4:]) == list(range(1, 3000, 2)) != saved[4:]
     assert list(pipe.save(out, version="1")) == saved
@@ -297,7 +296,7 @@ def test_each_record_is_traced_to_its_file(file, tmp_path, out, monkeypatch):
         once.shuffle(seed=0).skip(9),
         kept.skip(5).shuffle(seed=0).batch(3),
         lines.stream().shuffle(seed=1, buffer_size=9).batch(2),
-        kept.zip(lines),
+        kept.zip(lines, strict=False),
         lines.zip(lines),
     ]
     assert list(chains[2].save(out / "2", version="1")) == list(iter(chains[2]))
@@ -516,3 +515,32 @@ def test_a_pipe_that_holds_a_replaced_file_open_saves_nothing_stale(shuffled, fi
         pipe.save(out)
     lines = cp.files(tmp_path / "data.txt").read_lines()
     assert list((lines.shuffle(seed=0) if shuffled else lines).save(out, check=False)) == ["new"] * 9
+
+
+def test_a_folder_loads_its_old_records_until_the_new_are_whole(numbers, out):
+    def failing(number):
+        assert list(cp.load(out).take(2)) == [0, 1]
+        return 1 // (number - 19_000)
+
+    old = numbers(20_000).save(out)
+    with pytest.raises(cp.CorpusError, match="ZeroDivisionError"):
+        numbers(20_000).filter(lambda number: number % 1000 == 0).map(failing).save(out, "1", overwrite=True)
+    assert list(old) == list(cp.load(out)) == list(numbers(20_000).save(out)) == list(range(20_000))
+    assert list(numbers(3).save(out, overwrite=True)) == list(numbers(3).save(out)) == [0, 1, 2]
+    assert len(list(out.glob("*.arrow"))) == 1
+
+
+def test_a_folder_is_not_saved_over_itself(numbers, out):
+    saved = numbers(9).save(out)
+    for chain in (saved.take(3), saved.filter(bool).to_map_dataset().to_iter_datapipe()):
+        with pytest.raises(cp.CorpusError, match="cannot be saved over it"):
+            chain.save(out, "1", overwrite=True)
+    assert list(cp.load(out)) == list(range(9))
+
+
+def test_a_manifest_that_has_lost_a_part_is_noticed(numbers, out):
+    numbers(20_000).save(out)
+    manifest = json.loads((out / "manifest.json").read_text())
+    (out / "manifest.json").write_text(json.dumps(manifest | {"parts": manifest["parts"][1:]}))
+    with pytest.raises(cp.CorpusError, match="written with 20,000"):
+        cp.load(out)

@@ -114,7 +114,7 @@ def accelerate_restores_a_prepared_loader_and_syncs_at_its_end(folder):
     def started():
         fresh_start()
         accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
-        return accelerator, accelerator.prepare(cp.ResumableLoader(numbers(folder, 23), 3, True))
+        return accelerator, accelerator.prepare(cp.ResumableLoader(numbers(folder, 23), 3, True, unfinished="continue"))
 
     accelerator, loader = started()
     syncs = []
@@ -133,10 +133,10 @@ def accelerate_restores_a_prepared_loader_and_syncs_at_its_end(folder):
 def accelerate_keeps_each_ranks_batches_for_an_older_state(folder):
     pipe = numbers(folder, 23)
     plain, accelerated = (
-        cp.ResumableLoader(pipe, 3, True),
+        cp.ResumableLoader(pipe, 3, True, unfinished="continue"),
         Accelerator(cpu=True).prepare(cp.ResumableLoader(pipe, 3, True)),
     )
-    next(iter(plain))
+    list(islice(plain, 2))
     accelerated.load_state_dict(plain.state_dict())
     assert epochs_of(accelerated, 2) == epochs_of(plain, 2)
 
@@ -149,18 +149,21 @@ def prepared(data, seed=0, workers=0, **options):
     return accelerator, accelerator.prepare(DataLoader(data, 3, True, num_workers=workers))
 
 
-def accelerate_warns_of_skipping_in_an_unknown_epoch(folder):
+def accelerate_refuses_skipping_in_an_unknown_epoch(folder):
     kinds = [("pipe", {}), ("map", {"use_seedable_sampler": True})]
     kinds += [("map", {})] * (world()[0] > 1)  # There Accelerate adds a generator, which repeats in a seeded script.
     for row, options in kinds:
         data = numbers(folder, row=row)
         epochs = epochs_of(prepared(data, **options)[1], 2)
         accelerator, loader = prepared(data, **options)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            assert epochs_of(accelerator.skip_first_batches(loader, 1), 1) == [epochs[0][1:]]
-        assert any("load_state or loader.set_epoch" in str(one.message) for one in caught), (row, options)
+        with pytest.raises(cp.StateError, match=r"load_state or loader.set_epoch"):
+            list(accelerator.skip_first_batches(loader, 1))
+        loader.set_epoch(0)
+        assert epochs_of(accelerator.skip_first_batches(loader, 1), 1) == [epochs[0][1:]]
         assert epochs_of(loader, 1) == epochs[1:]
+    loader = accelerator.prepare(cp.ResumableLoader(numbers(folder), 3, True))
+    with pytest.raises(cp.StateError, match=r"load_state or loader.set_epoch"):
+        list(accelerator.skip_first_batches(loader, 1))
 
 
 def accelerate_skips_quietly_when_the_order_is_known(folder):
@@ -228,7 +231,7 @@ def accelerate_opens_stored_epochs_and_refuses_damaged_ones(folder):
     stored = (STORED / "corpuspipes_epochs.json").read_text()
     _, *loaders = loaded(lambda path: path.write_text(stored))
     assert [epochs_of(loader, 2) for loader in loaders] == json.loads((STORED / "expected.json").read_text())["epochs"]
-    for text in (stored[:-9], stored.replace('"version": 1', '"version": 2'), "[]"):
+    for text in (stored[:-9], stored.replace('"version": 1', '"version": 3'), "[]"):
         with pytest.raises(cp.StateError, match="json is damaged"):
             loaded(lambda path, text=text: path.write_text(text))
     accelerator, _, over_map = loaded(Path.unlink)
@@ -319,7 +322,7 @@ ON_RANKS = {
         lightning_goes_on_after_max_steps,
         lightning_resumes_other_loaders_or_refuses,
         accelerate_skips_by_seeking,
-        accelerate_warns_of_skipping_in_an_unknown_epoch,
+        accelerate_refuses_skipping_in_an_unknown_epoch,
         accelerate_skips_quietly_when_the_order_is_known,
         accelerate_resumes_an_unseeded_script_at_any_batch,
         accelerate_names_the_epoch_of_a_stateful_loader,
@@ -330,7 +333,7 @@ ON_RANKS = {
     2: [
         trainer_resumes_a_pipe_by_seeking,
         lightning_refuses_uneven_ranks,
-        accelerate_warns_of_skipping_in_an_unknown_epoch,
+        accelerate_refuses_skipping_in_an_unknown_epoch,
         accelerate_restores_a_prepared_loader_and_syncs_at_its_end,
         accelerate_keeps_each_ranks_batches_for_an_older_state,
         accelerate_reads_users_stages_and_ready_batches,

@@ -30,6 +30,12 @@ def resumed(folder, stored):
     return logs
 
 
+def records_by_epoch(logs):
+    return [
+        sorted((name, epoch, i) for name, log in one.items() for epoch, batch in log for i in batch) for one in logs
+    ]
+
+
 def differences(folder):
     """For each cell that does not go on as it did, what came and what was due."""
     libraries()
@@ -39,6 +45,8 @@ def differences(folder):
         group = {path: stored for path, stored in cells.items() if stored["cell"]["ranks"] == ranks}
         found = on_ranks(ranks, lambda group=group: [resumed(*each) for each in group.items()])
         for (path, stored), *logs in zip(group.items(), *found, strict=True):
-            if logs != stored["logs"]:
+            # This one shuffles after a filter, and resumes at an epoch's end. Only the records of later epochs stay.
+            compared = records_by_epoch if path.name == "trainer-stream-1x0" else list
+            if compared(logs) != compared(stored["logs"]):
                 wrong[path.name] = logs, stored["logs"]
     return len(cells), wrong

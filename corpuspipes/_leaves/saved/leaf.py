@@ -39,12 +39,14 @@ def receipt_of(folder: Path, part: Part) -> Receipt | None:
     if receipt is None:
         receipt = Receipt.issue(path, "saved")
         with suppress(CacheError), without_waiting(), locked(place):
-            receipt.save(place)
+            receipt.save(place, path)
     return receipt if (receipt.stamp.size, receipt.crc) == (part.size, part.crc) else None
 
 
 def missing_part(folder: Path, manifest: Manifest) -> str | None:
     """What a look at the parts' sizes finds wrong."""
+    if (listed := sum(batch.records for part in manifest.parts for batch in part.batches)) != manifest.records:
+        return f"{MANIFEST} lists parts with {listed:,} records, and was written with {manifest.records:,}"
     for part in manifest.parts:
         try:
             if (size := (folder / part.file).stat().st_size) != part.size:

@@ -26,7 +26,8 @@ _BATCH_BYTES = 1 << 24
 class PartWriter:
     """Takes blocks of records. A file has one schema, so a block that needs a wider one has the file written anew."""
 
-    def __init__(self, target: Path) -> None:
+    def __init__(self, target: Path, sources: Sequence[Path]) -> None:
+        self._sources = sources
         self.block = 1  # How many records to hand over next.
         self._target, self._shape, self._cleanup = target, Shape(), ExitStack()
         self._labels: dict[str, int] = {}
@@ -61,7 +62,7 @@ class PartWriter:
         return part
 
     def _start(self) -> None:
-        self._file = self._cleanup.enter_context(temporary(self._target))
+        self._file = self._cleanup.enter_context(temporary(self._target, self._sources))
         self._path = Path(self._file.name)
         self._writer: Any = None
         self._batches: list[Batch] = []

@@ -88,7 +88,7 @@ class Locator:
             with locked(path):
                 if trust_stored and (stored := Checkpoints.load(path, header, spacing)):
                     return stored
-                with text.locating_faults(), writing(path) as output:
+                with text.locating_faults(), writing(path, text.file.users_paths()) as output:
                     size = text.bytes.size
                     starts = text.between(text.first, size).starts(text.first, size)
                     long = checkpoints.write(output, header, spacing, starts, size)
@@ -130,7 +130,7 @@ class Locator:
     def _store(self, long: Lengths, beside_path: Path, stored: Checkpoints) -> None:
         path, head = self._lengths_file(beside_path, stored)
         with suppress(OSError):  # They only save time.
-            with writing(path) as output:
+            with writing(path, self._text.file.users_paths()) as output:
                 size = output.write(long.encode(head))
             self._text.file.make_room(path, size)
 

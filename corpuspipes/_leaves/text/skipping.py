@@ -124,7 +124,7 @@ def _skipped(text: Text[T], identity: object) -> _Skipped:
         if stored := _load(path, subject):
             return stored
         made = _make(text, subject)
-        with writing(path) as output:
+        with writing(path, text.file.users_paths()) as output:
             output.write(msgspec.json.encode(made))
     return made or _make(text, subject)
 

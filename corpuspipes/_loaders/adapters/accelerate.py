@@ -79,6 +79,9 @@ class _Rest:
 
     def __iter__(self) -> Iterator[Any]:
         loader, cursor = self._loader, self._loader._cursor
+        is_shuffled = loader._order.shuffle or (loader._order.shuffle is None and loader._order.tree.varies)
+        if self._skipped and is_shuffled and not (cursor.resumed or cursor.named or loader._begun):
+            raise accelerate_epochs.unknown_epoch()
         if not len(self):  # A state from the end of that epoch stands at the start of the next already.
             cursor.move(cursor.epoch + (not cursor.just_loaded or cursor.position > 0))
             return

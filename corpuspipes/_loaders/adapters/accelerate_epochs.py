@@ -4,7 +4,6 @@ Accelerate's own count stands still after a loop that breaks off, and after `ski
 """
 
 import json
-import warnings
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from corpuspipes._errors import StateError
 from corpuspipes._hashing import derive_seed
 from corpuspipes._loaders.adapters import stateful
-from corpuspipes._loaders.adapters.dataloader import around, feed_of
+from corpuspipes._loaders.adapters.dataloader import around, divided_among_ranks, feed_of
 from corpuspipes._loaders.feed import Feed, PipeFeed, Schedule, has_own_generator, reseed
 from corpuspipes._loaders.hosts import running
 from corpuspipes._loaders.patching import relying_on, wrap
@@ -26,7 +25,7 @@ from corpuspipes._ops.runs import seeks_runs
 from corpuspipes.datapipes._base import random_seed
 from corpuspipes.datapipes._torch_private import world
 
-_FILE, _VERSION = "corpuspipes_epochs.json", 1
+_FILE, _VERSION = "corpuspipes_epochs.json", 2
 _hooked: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -37,6 +36,7 @@ class _Epochs:
     epoch: int | None = None  # Of the last pass that began, in this run or in the one that was loaded.
     seed: int | None = None  # Of a map's random sampler.
     named: bool = False  # The script has called `set_epoch` for the next pass.
+    older: bool = False  # That pass is in the order of an earlier release.
     known: bool = False  # It has ever done so, or has loaded a checkpoint.
 
 
@@ -106,18 +106,28 @@ def _begin(prepared: Any, feed: Feed, epochs: _Epochs) -> int:
     skips = has_state or any(getattr(one, "skip_batches", 0) for one in skippers)
     if skips:
         _check_skip(prepared, feed, epochs)
+    feed.older = epochs.older = feed.older if has_state else skips and _skips_in_older_order(epochs)
+    if (run := running.get()) and run.training and not feed.older:
+        run.mark_orders()
     if epochs.epoch is not None and not epochs.named:
         epoch = max(epoch, epochs.epoch + (not skips))
     elif skips and not (epoch or epochs.known) and _is_shuffled_by_epoch(prepared, feed):
-        warnings.warn(
-            "Batches are being skipped in the order of epoch 0. If this run resumes a later epoch, records will be "
-            "repeated and lost. Call accelerator.load_state or loader.set_epoch(epoch) first.",
-            stacklevel=2,
-        )
+        raise unknown_epoch()
     if prepared.use_stateful_dataloader and stateful.has_begun_early(prepared.base_dataloader):
         prepared.base_dataloader.load_state_dict({})  # Drops the iterator that `prepare` began, before any epoch.
     epochs.epoch, epochs.named = epoch, False
     return int(epoch)
+
+
+def unknown_epoch() -> StateError:
+    return StateError(
+        "Batches are being skipped in shuffled data, and nothing has said in which epoch, so records could be repeated "
+        "and lost. Call accelerator.load_state or loader.set_epoch(epoch) first."
+    )
+
+
+def _skips_in_older_order(epochs: _Epochs) -> bool:
+    return run.has_older_orders() if (run := running.get()) and run.training else epochs.older
 
 
 def _is_shuffled_by_epoch(prepared: Any, feed: Feed) -> bool:
@@ -178,7 +188,9 @@ def install(module: Any) -> None:
         # With dispatch_batches=False on several ranks, each reads an iterable whole, and keeps its part of each step.
         is_shard = isinstance(dataset, shard_class)
         if not isinstance(feed := dataset.dataset if is_shard else dataset, Feed):
-            return original(prepared, dataset, *args, **kwargs)
+            original(prepared, dataset, *args, **kwargs)
+            divided_among_ranks.add(getattr(prepared, "base_dataloader", prepared))
+            return None
         feed, earlier = feed.remade(), feed.schedule
         epochs = earlier.epochs if isinstance(earlier, _Prepared) else _Epochs()
         feed.schedule = schedule = _Prepared(epochs, kwargs.get("synchronized_generator"))
@@ -189,6 +201,7 @@ def install(module: Any) -> None:
         original(prepared, around(dataset, feed), *args, **kwargs)
         with relying_on("accelerate"):
             if prepared.skip_batches and isinstance(feed, PipeFeed):
+                feed.older = _skips_in_older_order(epochs)
                 _skip_by_seeking(prepared, feed)
         return None
 
@@ -227,6 +240,7 @@ class _Entry(NamedTuple):
     epoch: int | None
     seed: int | None
     inside: bool  # Whether a stateful loader is in the middle of a pass.
+    older: bool = True  # Version 1 does not say, and always is.
 
 
 def keep_in_checkpoints(accelerator: Any, prepared: Any) -> None:
@@ -252,7 +266,7 @@ def _save(accelerator: Any, models: object, weights: object, folder: str) -> Non
         entries = {}
         for number, loader, epochs in _loaders(accelerator):
             inside = loader.use_stateful_dataloader and epochs.epoch is not None and not loader.end_of_dataloader
-            entries[number] = _Entry(epochs.epoch, epochs.seed, bool(inside))._asdict()
+            entries[number] = _Entry(epochs.epoch, epochs.seed, bool(inside), epochs.older)._asdict()
         Path(folder, _FILE).write_text(json.dumps({"version": _VERSION, "loaders": entries}), "utf-8")
 
 
@@ -262,6 +276,7 @@ def _load(accelerator: Any, models: object, folder: str) -> None:
         entry = entries.get(number)
         if loader.use_stateful_dataloader and (entry is None or entry.inside):
             _refuse_dispatched_state(loader)
+        epochs.older = entry is None or entry.older
         if entry is not None:
             epochs.epoch, epochs.seed, epochs.known = entry.epoch, entry.seed, True
             if not epochs.named:  # This process may have gone further, before it went back to the checkpoint.
@@ -272,7 +287,9 @@ def _read(path: Path) -> dict[str, _Entry]:
     try:
         stored = json.loads(path.read_bytes())
         entries = {number: _Entry(**fields) for number, fields in stored["loaders"].items()}
-        if stored["version"] == _VERSION and all(isinstance(n, int | None) for one in entries.values() for n in one):
+        if stored["version"] in (1, _VERSION) and all(
+            isinstance(n, int | None) for one in entries.values() for n in one
+        ):
             return entries
     except (ValueError, TypeError, KeyError, AttributeError):
         pass

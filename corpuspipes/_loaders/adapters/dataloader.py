@@ -1,20 +1,26 @@
 """torch's DataLoader. It is given a feed in place of our pipe, and each of its iterators one pass of that feed."""
 
 import copy
+import multiprocessing
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe, MapDataPipe, get_worker_info
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._loaders.feed import Feed, MapFeed, PipeFeed
 from corpuspipes._loaders.patching import require_adapters, wrap
 from corpuspipes.datapipes import _graphs as graphs
+from corpuspipes.datapipes import _hidden as hidden
 from corpuspipes.datapipes._base import random_seed
+from corpuspipes.datapipes._hidden import Hiding
 from corpuspipes.datapipes._maps import BaseMap
-from corpuspipes.datapipes._torch_private import kept_iterator, show_in_worker, world
+from corpuspipes.datapipes._torch_private import fetch_within, kept_iterator, show_in_worker, world
+
+divided_among_ranks: weakref.WeakSet[DataLoader[Any]] = weakref.WeakSet()  # By a trainer, whatever their dataset.
 
 
 def feed_of(loader: Any) -> Feed | None:
@@ -86,20 +92,53 @@ def starting(loader: DataLoader[Any]) -> Iterator[None]:
     if not isinstance(feed, PipeFeed):
         if feed is not None:
             feed.schedule.seed_sampler(loader)
+        held: Any = feed.for_pass() if isinstance(feed, MapFeed) else dataset
         # Or each worker would list the files for itself.
-        for each in graphs.datasets_in(feed.source if feed is not None else dataset) if loader.num_workers else ():
+        for each in graphs.datasets_in(held.source if feed is not None else held) if loader.num_workers else ():
             if isinstance(each, BaseMap):
                 each._pin_once()
-        yield
+        with _holding(loader, held):
+            yield
         return
     new_workers = loader.num_workers and (not loader.persistent_workers or kept_iterator(loader) is None)
-    vars(loader)["dataset"] = around(dataset, feed.start(loader))
+    with _holding(loader, around(dataset, feed.start(loader))):
+        yield
+    if new_workers:
+        random_seed(loader.generator)  # As torch does for a datapipe. A seeded program's next order depends on it.
+
+
+@contextmanager
+def _holding(loader: DataLoader[Any], dataset: object) -> Iterator[None]:
+    own, vars(loader)["dataset"] = loader.dataset, dataset
     try:
         yield
     finally:
-        vars(loader)["dataset"] = dataset
-    if new_workers:
-        random_seed(loader.generator)  # As torch does for a datapipe. A seeded program's next order depends on it.
+        vars(loader)["dataset"] = own
+
+
+def iterator_of(loader: DataLoader[Any], make: Callable[[DataLoader[Any]], Any]) -> Any:
+    dataset, ranks = loader.dataset, 1 if loader in divided_among_ranks else world()[0]
+    is_opaque = isinstance(dataset, IterableDataset) and feed_of(loader) is None
+    if not is_opaque or ranks * max(loader.num_workers, 1) == 1 or graphs.is_sharded(dataset):
+        with starting(loader):
+            return make(loader)
+    hiding, own = Hiding(type(dataset).__name__), loader.worker_init_fn
+    if loader.num_workers and (loader.multiprocessing_context or multiprocessing).get_start_method() != "fork":
+        loader.worker_init_fn = partial(_hide_in_worker, hiding, own)  # A forked one has our context already.
+    try:
+        with starting(loader), hiding.reading():
+            iterator = make(loader)
+    finally:
+        loader.worker_init_fn = own
+    if not loader.num_workers:
+        fetch_within(iterator, hiding.reading)
+    return iterator
+
+
+def _hide_in_worker(hiding: Hiding, function: Callable[[int], None] | None, worker: int) -> None:
+    hidden.current.set(hiding)
+    if function is not None:
+        function(worker)
 
 
 def install(module: Any) -> None:
@@ -107,8 +146,7 @@ def install(module: Any) -> None:
 
     @wrap(DataLoader, "__iter__")
     def iterate(original: Any, loader: DataLoader[Any]) -> Any:
-        with starting(loader):
-            return original(loader)
+        return iterator_of(loader, original)
 
     @wrap(DataLoader, "_get_iterator")
     def get_iterator(original: Any, loader: DataLoader[Any]) -> Any:

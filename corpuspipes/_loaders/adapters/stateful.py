@@ -3,13 +3,15 @@
 from collections import deque
 from typing import Any
 
-from corpuspipes._loaders.adapters.dataloader import feed_of, starting, with_feed
+from corpuspipes._loaders.adapters.dataloader import feed_of, iterator_of, starting, with_feed
 from corpuspipes._loaders.feed import PipeFeed
+from corpuspipes._loaders.hosts import ORDERS
 from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._migrations import predates_runs
-from corpuspipes.datapipes._torch_private import kept_iterator
+from corpuspipes.datapipes._torch_private import kept_iterator, stop_persistent_workers
 
 _SEED = "_shared_seed"  # Where torch keeps the seed that it draws for a datapipe.
+_ORDERS = "corpuspipes_orders"
 
 
 def loaded_state(loader: Any) -> dict[str, Any] | None:
@@ -62,19 +64,25 @@ def install(module: Any) -> None:
             plain_state_dict(loader)  # Restores the sampler now, or that would use up the order of the next epoch.
             if getattr(loader.batch_sampler, "next_yielded", None) is not None:
                 deque(loader.batch_sampler, maxlen=0)  # Or torchdata 0.9 would run an empty epoch.
-        with starting(loader):
-            return original(loader)
+        if feed is not None and feed.older and not loaded_state(loader) and not has_begun_early(loader):
+            feed.older = False
+            if loader.persistent_workers:  # They hold the older order.
+                stop_persistent_workers(loader, only_if_one_died=False)
+        return iterator_of(loader, original)
 
     @wrap(kind, "state_dict")
     def state_dict(original: Any, loader: Any) -> Any:
         if (feed := feed_of(loader)) is not None and kept_iterator(loader) is None:
             with starting(loader):
                 original(loader)
-        return _with_seed(original(loader), feed.seed) if isinstance(feed, PipeFeed) else original(loader)
+        state = _with_seed(original(loader), feed.seed) if isinstance(feed, PipeFeed) else original(loader)
+        return state if feed is None or feed.older else state | {_ORDERS: ORDERS}
 
     @wrap(kind, "load_state_dict")
     def load_state_dict(original: Any, loader: Any, state_dict: dict[str, Any]) -> None:
-        if state_dict and isinstance(feed := feed_of(loader), PipeFeed):
+        if (feed := feed_of(loader)) is not None and state_dict:
+            feed.older = _ORDERS not in state_dict and not is_finished(state_dict)
+        if state_dict and isinstance(feed, PipeFeed):
             feed.seed, feed.replays = _seed_in(state_dict), not is_finished(state_dict)
             feed.in_runs = not predates_runs(feed.seed)
             if not feed.replays:  # The next epoch needs only its seed.
