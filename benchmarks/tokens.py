@@ -37,7 +37,9 @@ def _saved(path):
 
 
 def _loader(folder):
-    return cp.ResumableLoader(cp.load(folder).pack(LENGTH), BATCH, shuffle=True, collate_fn=cp.collate_packed)
+    return cp.ResumableLoader(
+        cp.load(folder).pack(LENGTH, drop_last=True), BATCH, shuffle=True, collate_fn=cp.collate_packed
+    )
 
 
 def _litdata(rows, folder):

@@ -10,6 +10,11 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from corpuspipes._index.base import Index
+from corpuspipes._index.documents import token_type
+from corpuspipes._index.one_to_one import Transformed
 from corpuspipes._ops import batching, cutting, joining, mapping, ordering
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.by_files import ByFiles
@@ -86,13 +91,17 @@ def _spooled(stream: Node) -> Node:
 
 
 def _as_it_was(tree: Node) -> Node:
-    """A cut froze nothing, and a stream's shuffle always drew from a buffer. A `map` over columns and `rows2columnar`
-    were foreign stages, which neither sought nor were cut into jobs.
+    """A cut froze nothing, a stream's shuffle always drew from a buffer, and `pack` dropped a short row.
+
+    A `map` over columns and `rows2columnar` were foreign stages, which neither sought nor were cut into jobs.
     """
 
     def rewrite(node: Node, inputs: list[Node]) -> Node:
         if isinstance(node.op, Frozen):
             node = Node(node.op.cut, *node.inputs)
+        if type(op := node.op) is Pack:
+            older = _UnmaskedPack(op.size, op.pad, op.whole, op.overflow, op.pad is None, op.stored)
+            node = Node(older, *node.inputs, streams=not node.seeks)
         if isinstance(node.op, ordering.Shuffle) and node.op.source is not None:
             return _over(node, inputs, source=None)
         op, now_streams = node.op, node.seeks and not all(each.seeks for each in inputs)
@@ -112,6 +121,22 @@ def _as_it_was(tree: Node) -> Node:
         return _over(node, inputs)
 
     return _rewritten(tree, rewrite)
+
+
+class _UnmaskedPack(Pack):
+    """Its ids had the type that they were stored in, and only rows of whole documents had a mask."""
+
+    def stream(self, records: Iterator[Any]) -> Iterator[Any]:
+        return self._as_they_were(super().stream(records), np.dtype(np.int64))
+
+    def index(self, source: Index[Any]) -> Index[Any]:
+        return Transformed(super().index(source), lambda rows: self._as_they_were(rows, token_type(source)))
+
+    def _as_they_were(self, rows: Iterator[Any], dtype: np.dtype[Any]) -> Iterator[Any]:
+        fits = np.iinfo(dtype).min <= (self.pad or 0) <= np.iinfo(dtype).max
+        for row in rows:
+            kept = {key: value for key, value in row.items() if self.whole or key != "attention_mask"}
+            yield kept | {"input_ids": row["input_ids"].astype(dtype if fits else np.int64)}
 
 
 def _only_seeks(op: Op) -> bool:

@@ -266,7 +266,7 @@ def with_dataloader(chains, everything, workers, shuffle):
     found = list(chain.from_iterable(found))
     shares = Counter(map(itemgetter(0, 1), found))
     for tag, (pipe, _, steps, _) in enumerate(chains):
-        if "set_length" not in str(steps):
+        if "header" not in str(steps) and "set_length" not in str(steps):  # torchdata's own header guesses.
             with suppress(TypeError):
                 batches = sum(-(-shares[tag, worker] // 4) for worker in range(workers or 1))
                 assert len(DataLoader(pipe, 4, num_workers=workers)) == batches, (workers, steps)

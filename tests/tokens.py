@@ -38,14 +38,15 @@ def plain(row):
     return {key: value.tolist() for key, value in row.items()}
 
 
-def windows(documents, size, pad=None):
-    """The rows, and the numbers of the documents in each."""
+def windows(documents, size, pad=0):
+    """The rows, and the numbers of the documents in each. With `pad=None` a short last row is dropped."""
     tokens = [(token, number) for number, document in enumerate(documents) for token in document]
     rows, held = [], []
     for start in range(0, len(tokens) if pad is not None else len(tokens) - size + 1, size):
         ids, numbers = map(list, zip(*tokens[start : start + size], strict=True))
         positions, padding = [numbers[:i].count(number) for i, number in enumerate(numbers)], size - len(ids)
         rows.append({"input_ids": ids + [pad] * padding, "position_ids": positions + [0] * padding})
+        rows[-1] |= {} if pad is None else {"attention_mask": [1] * len(ids) + [0] * padding}
         held.append(sorted(set(numbers)))
     return rows, held
 

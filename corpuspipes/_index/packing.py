@@ -1,5 +1,6 @@
 """Rows of a fixed number of tokens: consecutive windows, or whole documents placed by best fit."""
 
+import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -29,8 +30,9 @@ class _RowMaker:
     """Makes rows. Padding has position 0 throughout, so that nothing is ever predicted from it or for it."""
 
     def __init__(self, size: int, pad: int | None, dtype: np.dtype[Any]) -> None:
-        fits = pad is None or np.iinfo(dtype).min <= pad <= np.iinfo(dtype).max
-        self.blank = np.full(size, pad or 0, dtype if fits else np.int64)
+        """With no `pad`, every row is full and has no mask. Ids are signed, so that -100 can stand among them."""
+        fits = np.can_cast(dtype, np.int32) and -(2**31) <= (pad or 0) < 2**31
+        self.blank, self.masks = np.full(size, pad or 0, np.int32 if fits else np.int64), pad is not None
         self.ramp = np.arange(size, dtype=np.uint16 if size <= 2**16 else np.uint32)
 
     def row(self, pieces: Iterable[Integers]) -> Row:
@@ -38,14 +40,27 @@ class _RowMaker:
         for piece in pieces:
             start, end = end, end + len(piece)
             ids[start:end], positions[start:end] = piece, self.ramp[: end - start]
-        return {"input_ids": ids, "position_ids": positions}
+        return self.finished(ids, positions, end)
+
+    def finished(self, ids: Any, positions: Any, tokens: int) -> Row:
+        row = {"input_ids": ids, "position_ids": positions}
+        if self.masks:
+            row["attention_mask"] = mask = np.zeros(len(ids), np.uint8)
+            mask[:tokens] = 1
+        return row
+
+
+def _nothing_left(tokens: int, size: int) -> CorpusError:
+    return CorpusError(f"{tokens:,} tokens fill no row of {size:,}, so nothing is left. Leave drop_last=True out.")
 
 
 def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Row]:
     """What `Windows` gives, from one pass over documents that need not seek."""
     maker, pieces, room = _RowMaker(size, pad, np.dtype(np.int64)), list[Integers](), size
+    total = 0
     for number, record in enumerate(source):
         document = documents.as_ids(record, source, number)
+        total += len(document)
         while len(document) >= room:
             yield maker.row([*pieces, document[:room]])
             document, pieces, room = document[room:], [], size
@@ -53,6 +68,8 @@ def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Ro
         room -= len(document)
     if pad is not None and room < size:
         yield maker.row(pieces)
+    elif 0 < total < size:
+        raise _nothing_left(total, size)
 
 
 class _Runs(NamedTuple):
@@ -79,6 +96,8 @@ class Windows(Regrouped[Row, _Runs]):
 
     def __len__(self) -> int:
         rows, rest = divmod(self.layout.starts[-1], self.size)
+        if rest and not rows and self.pad is None:
+            raise _nothing_left(rest, self.size)
         return rows + (rest > 0 and self.pad is not None)
 
     def fences(self) -> Sequence[int]:
@@ -103,7 +122,7 @@ class Windows(Regrouped[Row, _Runs]):
                 at, start, following = at + length, start + length, following + 1
         if end < self.size:
             positions[end:] = 0
-        return {"input_ids": ids, "position_ids": positions}
+        return maker.finished(ids, positions, end)
 
     def read(self, positions: Positions) -> Iterator[Row]:
         if len(positions) < _ROWS_WORTH_NUMPY or not self._stored:
@@ -137,6 +156,8 @@ class Windows(Regrouped[Row, _Runs]):
         places = np.repeat((edges[:-1] % size).astype(maker.ramp.dtype), np.diff(edges)).reshape(ids.shape)
         np.subtract(maker.ramp, places, out=places)
         found: list[Any] = [{"input_ids": one, "position_ids": other} for one, other in zip(ids, places, strict=True)]
+        for full, mask in zip(found, np.ones(ids.shape, np.uint8), strict=True) if maker.masks else ():
+            full["attention_mask"] = mask
         for row in others:
             found[row] = self.get(int(positions[row]))
         return found
@@ -213,6 +234,10 @@ class _Fitted(Regrouped[Row, _Pieces]):
                 f"{documents.named(self.source, long[0])} has {lengths[long[0]]:,} tokens, and a row holds "
                 f'{self.size:,}. {len(long):,} documents are too long. Set overflow= to "split", "truncate" or "drop".'
             )
+        if len(long := np.flatnonzero(lengths > self.size)):
+            lost = int((lengths[long] - self.size * (self.overflow == "truncate")).sum())
+            fate = "are cut short" if self.overflow == "truncate" else "are left out"
+            warnings.warn(f"{len(long):,} documents {fate}, which loses {lost:,} tokens.", stacklevel=2)
         numbers = np.flatnonzero((lengths > 0) & ((lengths <= self.size) | (self.overflow == "truncate")))
         return numbers, np.zeros_like(numbers), np.minimum(lengths[numbers], self.size)
 
@@ -245,10 +270,7 @@ class _Fitted(Regrouped[Row, _Pieces]):
         found = iter(
             documents.pieces(self.source, layout.documents[chosen], layout.starts[chosen], layout.sizes[chosen])
         )
-        for count in counts.tolist():
-            pieces, mask = list(islice(found, count)), np.zeros(self.size, np.uint8)
-            mask[: sum(map(len, pieces))] = 1
-            yield layout.maker.row(pieces) | {"attention_mask": mask}
+        return (layout.maker.row(islice(found, count)) for count in counts.tolist())
 
 
 def whole_documents(source: Index[Any], memo: Memo, size: int, pad: int, overflow: Overflow) -> Index[Row]:

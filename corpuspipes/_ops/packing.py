@@ -29,14 +29,19 @@ class Pack(Op):
     pad: int | None = None
     whole: bool = False
     overflow: Overflow = "split"
+    drop_last: bool = False
     stored: bool = field(default=False, repr=False)  # As `stores_lengths` says of its input.
     memo: Memo = field(default_factory=Memo, repr=False)
     name, sees = "pack", Sees.WHOLE
 
     @classmethod
-    def checked(cls, source: Node, size: int, pad: int | None, whole: bool, overflow: Overflow) -> "Pack":
+    def checked(
+        cls, source: Node, size: int, pad: int | None, whole: bool, overflow: Overflow, drop_last: bool
+    ) -> "Pack":
         if one_of("overflow", overflow, get_args(Overflow)) != "split" and not whole:
             raise ValueError(f"overflow={overflow!r} needs whole=True. Without it a document runs on in the next row.")
+        if drop_last and (whole or pad is not None):
+            raise ValueError("drop_last=True leaves out the one row that is short, so it takes no pad= or whole=True")
         if isinstance(pad, bool):
             raise TypeError(f"pad must be the id of the token to pad with, such as 0, and not {pad}")
         size, pad = at_least(1, "length", size), None if pad is None else operator.index(pad)
@@ -47,12 +52,12 @@ class Pack(Op):
                 "pack() would give another number of rows each epoch, because a shuffle() with no seed decides "
                 "which documents reach it. Give that shuffle a seed=, or pack first and then shuffle, cut or mix."
             )
-        return cls(size, pad, bool(whole), overflow, stores_lengths(source))
+        return cls(size, pad, bool(whole), overflow, bool(drop_last), stores_lengths(source))
 
     def stream(self, records: Iterator[Any]) -> Iterator[Row]:
-        return windows_of(records, self.size, self.pad)
+        return windows_of(records, self.size, None if self.drop_last else self.pad or 0)
 
     def index(self, source: Index[Any]) -> Index[Row]:
         if self.whole:
             return whole_documents(source, self.memo, self.size, self.pad or 0, self.overflow)
-        return Windows(source, self.memo, self.size, self.pad, self.stored)
+        return Windows(source, self.memo, self.size, None if self.drop_last else self.pad or 0, self.stored)

@@ -23,10 +23,11 @@ class Spelled(str):
 
 
 class Speller:
-    """`unknown` names what it met and cannot compare: the user's own code."""
+    """`unknown` names what it met and cannot spell out: the user's own code, which `functions` holds."""
 
     def __init__(self) -> None:
         self.unknown: list[str] = []
+        self.functions: list[object] = []
 
     def call(self, name: str, arguments: Sequence[object], options: Mapping[str, object]) -> Spelled:
         given = (f"{key}={self.text(value)}" for key, value in sorted(options.items()) if value is not None)
@@ -71,6 +72,7 @@ class Speller:
         if _is_ours(type(value)):
             return self.instance(value)
         self.unknown.append(getattr(value, "__qualname__", type(value).__qualname__))
+        self.functions.append(value)
         return "a function"
 
     def instance(self, value: Any) -> str:

@@ -24,6 +24,7 @@ from corpuspipes._leaves.saved.leaf import missing_part
 from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample, stored
 from corpuspipes._migrations import older_recipe
 from corpuspipes._ops.base import Node
+from corpuspipes._saving.code import hashes_of
 from corpuspipes._saving.cutting import Pieces
 from corpuspipes._saving.job import Done, Job, done, is_published
 from corpuspipes._saving.recipe import steps_of
@@ -53,10 +54,10 @@ def save(
     pieces = Pieces(tree, seed)
     if (path / MANIFEST).resolve() in {source.resolve() for source in pieces.sources() if source.name == MANIFEST}:
         raise CorpusError(f"This chain reads {path}, and so cannot be saved over it. Choose another folder.")
-    steps, unknown = steps_of(tree, pieces.files_of)
-    if unknown and version is None:
+    steps, speller = steps_of(tree, pieces.files_of)
+    if speller.unknown and version is None:
         raise CorpusError(
-            f"This chain holds code that save cannot compare between runs ({unknown[0]}). "
+            f"This chain holds code that save cannot fully compare between runs ({speller.unknown[0]}). "
             'Give version="1", and change that whenever you change the code.'
         )
 
@@ -69,9 +70,10 @@ def save(
         lines = [f"version={version}", *[f"seed={seed}"] * own.tree.varies, *lines]
         return _Chain(own, tuple(line.encode(errors="backslashreplace").decode() for line in lines))
 
-    folder = _Folder(path, chain, check)
+    folder = _Folder(path, chain, hashes_of(speller.functions), check)
     folder.begin(overwrite, executor)
     folder.complete(workers, executor)
+    folder.forget_memos(hashes_of(speller.functions))
 
 
 class _Chain(NamedTuple):
@@ -80,9 +82,9 @@ class _Chain(NamedTuple):
 
 
 class _Folder:
-    def __init__(self, path: Path, chain: Callable[[int], _Chain], check: bool) -> None:
+    def __init__(self, path: Path, chain: Callable[[int], _Chain], code: dict[str, str], check: bool) -> None:
         """`chain` gives what is being saved, as a recipe of that version has it."""
-        self.path, self.chain, self.check = path, chain, check
+        self.path, self.chain, self.code, self.check = path, chain, code, check
         self._lock, self._next = path / OWN / "folder", path / OWN / f"next-{RECIPE}"
         self._place = path / RECIPE  # Of our recipe: `_next`, while the folder still holds what we replace.
 
@@ -90,7 +92,7 @@ class _Folder:
         if self._is_begun(overwrite):  # With no lock, so that a finished folder may be read-only.
             return
         pieces, steps = self.chain(Recipe.VERSION)
-        recipe = Recipe(FORMAT, Recipe.VERSION, steps, pieces.cuts(executor))
+        recipe = Recipe(FORMAT, Recipe.VERSION, steps, pieces.cuts(executor), self.code)
         with locked(self._lock):
             if self._is_begun(overwrite):
                 return
@@ -118,6 +120,15 @@ class _Folder:
             earlier = left
         self._clear_up()
 
+    def forget_memos(self, code_now: dict[str, str]) -> None:
+        """What running the chain has changed is a memo, and says nothing of the records."""
+        if memos := {name for name, before in self.code.items() if code_now.get(name, before) != before}:
+            with suppress(CacheError), locked(self._lock):
+                if (recipe := stored(self.path / RECIPE, Recipe)) and memos & recipe.code.keys():
+                    kept = {name: text for name, text in recipe.code.items() if name not in memos}
+                    with writing(self.path / RECIPE, [self.path / RECIPE]) as file:
+                        file.write(_json(msgspec.structs.replace(recipe, code=kept)))
+
     def _is_begun(self, overwrite: bool) -> bool:
         """Whether the folder holds this chain's work. Other work is an error, unless it may be overwritten."""
         manifest, waiting = stored(self.path / MANIFEST, Manifest), stored(self._next, Recipe)
@@ -136,7 +147,10 @@ class _Folder:
     def _has_unfinished(self, recipe: Recipe | None, overwrite: bool) -> bool:
         if recipe and (samples := {n: note.sample for n, note in enumerate(self._notes(recipe)) if note}):
             return self._fits(self._mismatch(recipe, samples, None), overwrite)
-        return recipe is not None and recipe.steps == self.chain(recipe.version).steps
+        return recipe is not None and recipe.steps == self.chain(recipe.version).steps and not self._edits(recipe)
+
+    def _edits(self, recipe: Recipe) -> list[str]:
+        return [name for name, text in recipe.code.items() if self.code.get(name, text) != text]
 
     def _fits(self, problem: str | None, overwrite: bool) -> bool:
         if problem and not overwrite:
@@ -154,6 +168,11 @@ class _Folder:
             return f"was saved from other sources or options, or with another version=.{_difference(recipe, steps)}"
         if manifest and (problem := missing_part(self.path, manifest)):
             return f"is not whole: {problem}."
+        if self.check and (edits := self._edits(recipe)):
+            return (
+                f"was saved with other code: {', '.join(edits[:3])} differs. If the records change with that, "
+                "change version=. If they do not, pass check=False."
+            )
         numbers = list(samples) if self.check else []
         for place in np.linspace(0, len(numbers) - 1, min(len(numbers), _SAMPLED_JOBS)).round().astype(int):
             if not pieces.piece(recipe.cuts[numbers[place]]).still_gives(samples[numbers[place]]):
@@ -190,8 +209,8 @@ class _Folder:
     def _run(self, recipe: Recipe, numbers: list[int], workers: int, executor: Executor | None) -> None:
         here, work = executor is None and (workers == 1 or len(numbers) == 1), self._work(recipe)
         pieces = self.chain(recipe.version).pieces
-        doubts = self.check or not here or len(numbers) < len(recipe.cuts)
-        jobs = [Job(pieces.piece(recipe.cuts[n]), self.path, work, self._place, n, here, doubts) for n in numbers]
+        earlier = list[int]() if here and not self.check else None
+        jobs = [Job(pieces.piece(recipe.cuts[n]), self.path, work, self._place, n, here, earlier) for n in numbers]
         if here or executor is not None:
             _jobs.run(jobs, "Saving", 1, executor)
         else:

@@ -110,7 +110,7 @@ class Job:
     recipe: Path  # Parts are as readable as it is.
     number: int
     shows_progress: bool
-    doubts: bool  # As for a `Tracer`.
+    earlier: list[int] | None  # The jobs that this run has done so far, if a filter may remember their records.
     maker: tuple[str, int] = field(default_factory=_process)
 
     def __call__(self) -> None:
@@ -128,7 +128,9 @@ class Job:
     def _write(self) -> Done:
         if _process() != self.maker:  # Forked workers would all draw the same numbers.
             seed_all(self.piece.seed, "job", self.number)
-        tracer, sampler = Tracer(doubts=self.doubts), _Sampler(self.piece.alone)
+        tracer, sampler = Tracer(doubts=self.earlier != list(range(self.number))), _Sampler(self.piece.alone)
+        if self.earlier is not None:
+            self.earlier.append(self.number)
         traced: Iterator[Any] = sampler.watch(self.piece.read(tracer), tracer)
         hidden = None if self.shows_progress else True
         bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)

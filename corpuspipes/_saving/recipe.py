@@ -11,8 +11,8 @@ from corpuspipes._ops.spelling import Spelled, Speller
 from corpuspipes._storage.files import File
 
 
-def steps_of(tree: Node, files_of: Callable[[Read], Sequence[File]]) -> tuple[list[str], list[str]]:
-    """The lines, and the names of the code in the chain that they cannot describe."""
+def steps_of(tree: Node, files_of: Callable[[Read], Sequence[File]]) -> tuple[list[str], Speller]:
+    """The lines, and the speller, which knows the code in the chain that they cannot describe."""
     speller, lines, names = Speller(), list[str](), dict[Node, Spelled]()
     for node in tree.walk(lambda node: node.op.written_inputs(node)):
         inputs, options = [names[each] for each in node.op.written_inputs(node)], dict(node.op.recipe())
@@ -26,4 +26,4 @@ def steps_of(tree: Node, files_of: Callable[[Read], Sequence[File]]) -> tuple[li
                 options |= op.recipe()
         names[node] = Spelled(f"#{len(names) + 1}")
         lines.append(f"{names[node]} = {speller.call(node.op.name, inputs, options)}")
-    return lines, speller.unknown
+    return lines, speller

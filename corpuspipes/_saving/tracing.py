@@ -176,6 +176,7 @@ class Tracer:
             raise error
         cause = error if isinstance(error, CorpusError) else f"{type(error).__name__}: {error}"
         self._reported = CorpusError(
-            f"save stopped {where} {self.name(trail)}. {cause}\nFinished parts are kept. Mend that, and save again."
+            f"save stopped {where} {self.name(trail)}. {cause}\nFinished parts are kept. Mend that, and save again. "
+            "After an edit that leaves those parts right, check=False keeps them."
         )
         raise self._reported from error

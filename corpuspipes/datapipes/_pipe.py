@@ -520,17 +520,23 @@ class Pipe(BasePipe[T_co]):
 
     @form
     def pack(
-        self, length: int, *, pad: int | None = None, whole: bool = False, overflow: Overflow = "split"
+        self,
+        length: int,
+        *,
+        pad: int | None = None,
+        whole: bool = False,
+        overflow: Overflow = "split",
+        drop_last: bool = False,
     ) -> "Pipe[Row]":
         """Rows of `length` tokens, as dicts of arrays: `input_ids`, and `position_ids` that restart at each document.
 
         Args:
             length: The tokens in a row. Documents are laid end to end, and cut into consecutive rows.
-            pad: Keep the last, short row, filled up with this token. Without it that row is dropped.
-            whole: Place whole documents by best fit, pad every row (by default with 0) and add `attention_mask`.
-                It needs a seekable pipe.
+            pad: The token that fills up a short row, by default 0. Each row's `attention_mask` is 0 there.
+            whole: Place whole documents by best fit. It needs a seekable pipe.
             overflow: With `whole`, what becomes of a document longer than a row: "split" loses no token,
                 "truncate" keeps its start, "drop" leaves it out, and "error" names it.
+            drop_last: Leave out a short last row, and the masks.
 
         Example:
             >>> import corpuspipes as cp
@@ -538,7 +544,7 @@ class Pipe(BasePipe[T_co]):
             >>> [(row["input_ids"].tolist(), row["position_ids"].tolist()) for row in documents.pack(4, pad=0)]
             [([1, 2, 3, 4], [0, 1, 2, 0]), ([5, 6, 7, 0], [0, 1, 2, 0])]
         """
-        return self._then(Pack.checked(self._tree, length, pad, whole, overflow))
+        return self._then(Pack.checked(self._tree, length, pad, whole, overflow, drop_last))
 
     @property
     def num_tokens(self) -> int:
@@ -737,7 +743,13 @@ class Records(Pipe[T_co]):
         def cycle(self, count: Any = None) -> Any: ...
         def enumerate(self, starting_index: int = 0) -> "Records[tuple[int, T_co]]": ...
         def pack(
-            self, length: int, *, pad: int | None = ..., whole: bool = ..., overflow: Overflow = ...
+            self,
+            length: int,
+            *,
+            pad: int | None = ...,
+            whole: bool = ...,
+            overflow: Overflow = ...,
+            drop_last: bool = ...,
         ) -> "Records[Row]": ...
         @overload
         def concat(self, *datapipes: "Records[T]") -> "Records[T_co | T]": ...

@@ -53,13 +53,20 @@ def test_windows_are_the_tokens_end_to_end(seed, tmp_path):
     pipe, documents, origins, _ = random_documents(seed, tmp_path)
     size, pad = random.Random(seed).choice([1, 4, 8, 13]), [None, 0, -1][seed % 3]
     rows, held = tokens.windows(documents, size, pad)
-    packed = pipe.pack(size, pad=pad)
+    options = {"drop_last": True} if pad is None else {"pad": pad or None}
+    packed = pipe.pack(size, **options)
+    if pad is None and any(documents) and not rows:
+        for read in (packed.__len__, lambda: list(pipe.filter(lambda _: True).pack(size, **options))):
+            with pytest.raises(cp.CorpusError, match="nothing is left"):
+                read()
+        return
     assert_records(packed.map(plain), rows)
     assert [packed.locate(i) for i in range(len(rows))] == [[origins[i] for i in numbers] for numbers in held]
-    assert list(map(plain, pipe.filter(lambda _: True).pack(size, pad=pad))) == rows
+    assert list(map(plain, pipe.filter(lambda _: True).pack(size, **options))) == rows
 
 
 @pytest.mark.parametrize("seed", range(45))
+@pytest.mark.filterwarnings("ignore:.*which loses")
 def test_whole_documents_are_placed_by_best_fit(seed, tmp_path):
     pipe, documents, origins, _ = random_documents(seed, tmp_path)
     size, overflow = random.Random(seed).choice([1, 8, 12, 32]), ["split", "truncate", "drop"][seed % 3]
@@ -198,7 +205,8 @@ def test_a_state_belongs_to_one_packing(corpus):
 def test_rows_are_narrow_and_writable_and_pickles_are_small(corpus):
     for rows in (corpus.pack(64), corpus.pack(64, whole=True)):
         row = rows.to_map_dataset()[0]
-        assert all(value.itemsize <= 2 and value.flags.writeable for value in row.values())
+        assert all(value.itemsize <= 4 and value.flags.writeable for value in row.values())
+        assert np.where(False, row["input_ids"], -100)[0] == -100
         assert len(data := pickle.dumps(rows)) < 6000
         assert plain(next(iter(pickle.loads(data)))) == plain(row)
 
@@ -236,3 +244,11 @@ def test_what_a_user_adds_to_rows_and_batches_survives_a_worker(tmp_path):
     (batch,) = DataLoader(rows, num_workers=1, collate_fn=collate)
     assert (batch["input_ids"] - 2**40).tolist() == [[1, 2, 3]]
     assert (batch["labels"].tolist(), batch["weight"].tolist()) == ([[-100, 5, 6]], [0.5])
+
+
+@pytest.mark.parametrize(
+    ("overflow", "told"), [("drop", "left out, which loses 12"), ("truncate", "short, which loses 4")]
+)
+def test_overflow_says_how_much_is_lost(tmp_path, overflow, told):
+    with pytest.warns(UserWarning, match=f"2 documents are .*{told} tokens"):
+        len(stored(tmp_path / "a", [[1] * 5, [2], [3] * 7]).pack(4, whole=True, overflow=overflow))

@@ -178,11 +178,12 @@ CHAINS = {
     "maps in a mix": lambda s: cp.mix([seekable(s.n.header(90).shuffle().filter(bool)), seekable(s.pairs.map(abs, 1))]),
 }
 REORDERED = list(CHAINS)[list(CHAINS).index("columns") :]
-# These cut a shuffle, or shuffle after a filter. Only the epoch of a stored state keeps its order.
+# These cut a shuffle, shuffle after a filter, or pack. Only the epoch of a stored state keeps its order.
 CUT_OR_MOVED = [
     *("take", "filter, take", "filter, cycle", "filter, shuffle", "filter, set_shuffle off", "filter, concat"),
     *("filter, zip", "rows2columnar", "cycle for ever", "columns, shuffle", "maps in a mix"),
     *("shuffle, cycle, filter", "a user's stage over two"),
+    *("pack", "filter, pack", "pack stored"),
 ]
 
 # What a loader is handed here is no pipe of ours.

@@ -24,7 +24,7 @@ from tests.migrations.chains import (
     two_epochs,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*left out 1 of 15")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(left out 1 of 15|which loses)")
 SAMPLES = ROOT / "tests/stored/stages-1"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 IN_WORKERS = ["take", "filter, take", "concat", "filter, concat", "stream, shuffle", "bucket_by_length", "mix"]

@@ -249,6 +249,16 @@ def test_a_filter_that_remembers_is_refused_where_it_sees_only_a_part(numbers, t
     assert sorted(read(numbers(40).filter(cache(odd)), None, 2)) == list(range(1, 40, 2))
 
 
+def test_a_filter_that_remembers_is_refused_when_its_save_is_resumed(numbers, tmp_path):
+    def save(failing):
+        return numbers(50_000).map(lambda n: n // (n != failing)).filter(unseen()).save(tmp_path, "1", check=False)
+
+    with pytest.raises(cp.CorpusError, match="ZeroDivisionError"):
+        save(40_000)
+    with pytest.raises(cp.CorpusError, match="remembers earlier records"):
+        save(None)
+
+
 def draws(number):
     return number, random.random(), np.random.rand(), torch.rand(()).item()
 

@@ -187,7 +187,9 @@ def test_saved_tokens_are_counted_unopened_and_pack_across_parts(file, tmp_path)
     documents = [[number * 30] * (number % 7) for number in range(3000)]
     saved = file("\n".join(map(json.dumps, documents)), "ids.jsonl").read_jsonl().save(tmp_path / "tokens")
     flat = [token for document in documents for token in document]
-    assert [token for row in saved.pack(6) for token in row["input_ids"].tolist()] == flat[: len(flat) // 6 * 6]
+    assert [token for row in saved.pack(6, drop_last=True) for token in row["input_ids"].tolist()] == flat[
+        : len(flat) // 6 * 6
+    ]
     assert saved.shuffle(seed=0).skip(5).num_tokens == sum(map(len, saved.shuffle(seed=0).skip(5)))
     rows = saved.pack(6).save(tmp_path / "rows")
     assert [rows.locate(i) for i in (0, 999)] == [saved.pack(6).locate(i) for i in (0, 999)]

@@ -66,6 +66,7 @@ class Recipe(_Stamped, frozen=True):
     VERSION: ClassVar[int] = 2
     steps: tuple[str, ...]
     cuts: tuple[Cut, ...]
+    code: dict[str, str] = {}  # Hashes of users' functions, and of the values that they name.
 
 
 def stored(path: Path, kind: type[T]) -> T | None:

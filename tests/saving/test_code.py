@@ -1,0 +1,88 @@
+"""An edit that changes only rare records is noticed, and one that changes nothing is not."""
+
+import importlib
+import sys
+
+import pytest
+
+import corpuspipes as cp
+
+SCRIPT = """
+import functools, re
+import rules
+
+PATTERN, NAMES, LIMIT = re.compile("never"), {"kite", "owl"}, 10**6
+MEMO, PASSED = {}, []
+
+def note(where, line):
+    where += [line]
+
+@functools.cache
+def helper(line):
+    return line.replace("77777", "x")
+
+def make(suffix):
+    def clean(line, fill="-"):
+        note(PASSED, line)
+        MEMO[line] = rules.mended(helper(PATTERN.sub(fill, line)))
+        return MEMO[line] + suffix * (line in NAMES or len(line) > LIMIT + rules.MORE)
+    return clean
+
+chain = lambda pipe: pipe.map(make("!")).map(lambda a: a or "b").filter(lambda a: a != "rare")
+"""
+RULES = "MORE = 0\ndef mended(line):\n    return line.replace('88888', 'y')\n"
+EDITS = {
+    "function 1 > PATTERN": ("never", "seldom"),
+    "function 1 > NAMES": ('"owl"', '"jay"'),
+    "function 1 > LIMIT": ("10**6", "10**7"),
+    "function 1 > helper": ("77777", "77778"),
+    "function 1 > suffix": ('"!"', '"?"'),
+    "function 1 > its defaults": ('fill="-"', 'fill="+"'),
+    "function 1 > rules.mended": ("88888", "88889"),
+    "function 1 > rules.MORE": ("MORE = 0", "MORE = 10"),
+    "function 1 differs": ("> LIMIT", ">= LIMIT"),
+    "function 2 differs": ('or "b"', 'or "c"'),
+    "function 3 differs": ('"rare"', '"rarer"'),
+}
+
+
+@pytest.fixture
+def edited(tmp_path, file, monkeypatch):
+    """The script's chain, after a replacement in its text."""
+    lines, count = file("one\ntwo\n").read_lines(), iter(range(9))
+
+    def run(before="", after=""):
+        (folder := tmp_path / str(next(count))).mkdir()
+        (folder / "rules.py").write_text(RULES.replace(before, after))
+        (folder / "script.py").write_text(SCRIPT.replace(before, after))
+        monkeypatch.syspath_prepend(folder)
+        for name in ("rules", "script"):
+            sys.modules.pop(name, None)
+        return importlib.import_module("script").chain(lines)
+
+    return run
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_is_named(edited, tmp_path, name):
+    edited().save(tmp_path / "saved", "1")
+    with pytest.raises(cp.CorpusError, match=f"other code: .*{name}.*version="):
+        edited(*EDITS[name]).save(tmp_path / "saved", "1")
+    assert len(edited(*EDITS[name]).save(tmp_path / "saved", "1", check=False)) == 2
+    edited(*EDITS[name]).save(tmp_path / "saved", "1", overwrite=True)
+    assert len(edited(*EDITS[name]).save(tmp_path / "saved", "1")) == 2
+
+
+def test_comments_moved_lines_and_memos_are_no_edit(edited, tmp_path):
+    chain = edited()
+    remarks = edited("    return line.replace", '    """Why."""\n\n    # How.\n    return  line.replace')
+    for again in (chain, chain, chain, remarks, edited("clean", "tidy")):
+        assert list(again.save(tmp_path / "saved", "1")) == ["one", "two"]
+
+
+def test_a_function_with_no_source_falls_back_on_the_sample(file, tmp_path):
+    lines = file("one\n").read_lines()
+    for source in ("lambda line: line", "lambda line: line + ''"):
+        assert list(lines.map(eval(source)).save(tmp_path / "saved", "1")) == ["one"]
+    with pytest.raises(cp.CorpusError, match="holds other records"):
+        lines.map(eval("lambda line: 1")).save(tmp_path / "saved", "1")
