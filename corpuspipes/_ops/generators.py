@@ -2,6 +2,7 @@
 
 import random
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count, islice
@@ -42,6 +43,9 @@ def rewinding() -> Iterator[None]:
 
 def alike_everywhere(records: Iterator[Any], seed: int) -> Iterator[Any]:
     """For records that several readers each make in full and count off. Their functions must draw the same numbers."""
+    if threading.current_thread() is not threading.main_thread():  # As under `prefetch`. The generators are shared.
+        yield from records
+        return
     for number in count():
         size, taken = min(number + 1, _MOST_AT_ONCE), list[Any]()
         try:

@@ -93,8 +93,9 @@ class Foreign(Op):
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
         whole = self.sees is Sees.WHOLE
         records = joined(map(partial(self._steered, node, counting=False), [shard.whole() if whole else shard]))
-        # A stage that knew its worker might divide its records too.
-        return node.share_of(torch_private.outside_worker(records), shard) if whole else records
+        if whole and graphs.is_opaque(self.pipe):  # If it knew its worker, it might divide its records too.
+            records = torch_private.outside_worker(records)
+        return node.share_of(records, shard) if whole else records
 
     def counts(self, node: Node, shards: Sequence[ShardSpec]) -> list[int]:
         if self.sees is Sees.WHOLE:

@@ -1,6 +1,7 @@
 """Every use of a private or undocumented name in torch, each with its reason."""
 
 import inspect
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -98,22 +99,19 @@ def stop_persistent_workers(loader: DataLoader[Any], *, only_if_one_died: bool) 
 
 
 def outside_worker(records: Iterator[T_co]) -> Iterator[T_co]:
-    """While each record is made, `get_worker_info` gives None."""
+    """While each record is made, `get_worker_info` gives None. Not in a background thread: all threads share it."""
     info = get_worker_info()
-    if info is None:
-        return records
-
-    def hiding() -> Iterator[T_co]:
-        try:
-            worker._worker_info = None
-            for record in records:
-                worker._worker_info = info
-                yield record
-                worker._worker_info = None
-        finally:
+    if info is None or threading.current_thread() is not threading.main_thread():
+        yield from records
+        return
+    try:
+        worker._worker_info = None
+        for record in records:
             worker._worker_info = info
-
-    return hiding()
+            yield record
+            worker._worker_info = None
+    finally:
+        worker._worker_info = info
 
 
 def fetch_within(iterator: Any, context: Callable[[], AbstractContextManager[None]]) -> None:
