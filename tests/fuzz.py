@@ -20,16 +20,17 @@ PIECES = ["a", ",", '"', "\n", "\r", "\r\n", " ", "\t", "#", "\0", "\xe9", "\ufe
 PIECES += ["\\", ";", "{", "}", '"a":', "\udcff", "\n\n", "1-2", "-DOCSTART-", "sep=;\n", "1,", '"a"']
 LINES = [f"{i}" * (70_000 if i == 40 else i % 9) for i in range(60)]
 LF, SKIP, ESCAPED = {"newline": "\n"}, {"on_error": "skip"}, {"escapechar": "\\", "skipinitialspace": True}
+SETTLED = LF | {"delimiter": ",", "quoting": True, "skipinitialspace": False}
 STRICT_CSV = partial(references.csv_rows, cr_is_text=True, strict=True)
 
 # The reader, its options, the text's first and last characters, and its reference.
 FORMATS = [
     ("read_lines", LF, "", "", references.lines),
     ("read_paragraphs", LF, "", "", references.paragraphs),
-    ("read_csv", LF | {"delimiter": ",", "strict": False}, "a\n", "", references.csv_rows),
-    ("read_csv", LF | {"delimiter": ","}, "a\n", "", STRICT_CSV),
-    ("read_csv", LF | {"delimiter": ","} | ESCAPED, "a\n", "", partial(STRICT_CSV, **ESCAPED)),
-    ("read_csv", LF | {"delimiter": ",", "escapechar": "\\"}, "a,a\n", "", partial(STRICT_CSV, escapechar="\\")),
+    ("read_csv", SETTLED | {"strict": False}, "a\n", "", references.csv_rows),
+    ("read_csv", SETTLED, "a\n", "", STRICT_CSV),
+    ("read_csv", SETTLED | ESCAPED, "a\n", "", partial(STRICT_CSV, **ESCAPED)),
+    ("read_csv", SETTLED | {"escapechar": "\\"}, "a,a\n", "", partial(STRICT_CSV, escapechar="\\")),
     ("read_jsonl", LF, "", "", references.json_lines),
     ("read_jsonl", LF | SKIP, "0\n", "", partial(references.json_lines, skip=True)),
     ("read_json", {}, "[", "]", references.json_items),

@@ -240,7 +240,7 @@ def random_chain(pick, numbers, depth, side=False):
                 continue
             pipe, items = choices[name](pipe, items, other, its_items)
             steps, ordered = [*steps, (name, its_steps)], ordered and its_order
-        elif items or name != "random_split":
+        elif items or name not in ("random_split", "mix"):
             pipe, items = choices[name](pipe, items, pick.randint(1, 5))
             steps.append(name)
             ordered = ordered and name not in REORDERING | REORDERING_NEW and choices[name] is not rejoined

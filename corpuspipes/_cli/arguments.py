@@ -13,8 +13,10 @@ FILE_OPTIONS = {name: kind for reader in READERS.values() for name, kind in read
 
 def with_flags(message: str) -> str:
     """Errors name Python's arguments. Here they are flags."""
-    message = re.sub(r"\b(verify|quoting|strict|comments)=False", r"--no-\1", message)
-    message = re.sub(r"\b(header|comments|skipinitialspace|words_only)=True", lambda match: flag(match[1]), message)
+    message = re.sub(r"\b(verify|quoting|strict|comments|skipinitialspace)=False", r"--no-\1", message)
+    message = re.sub(
+        r"\b(header|comments|quoting|skipinitialspace|words_only)=True", lambda match: flag(match[1]), message
+    )
     message = re.sub(r"\b([Uu]se) read_(\w+)\(\)(\.map\(json\.loads\))?", r"\1 --format \2", message)
     message = message.replace("header=False", "no --header")
     return re.sub(rf"\b({'|'.join(FILE_OPTIONS)})=(?=(\W|\d))", lambda match: f"{flag(match[1])}=", message)

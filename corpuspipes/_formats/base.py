@@ -38,7 +38,6 @@ class Found(NamedTuple):
 
     end: int
     starts: Offsets
-    doubt: Fault | None = None  # A sign that the text was not meant as it is read.
 
 
 class Top(Protocol):
@@ -58,8 +57,6 @@ class Top(Protocol):
 
     def skip(self, count: int, format: "Format[Any]") -> None:
         """Leave out so many records, such as a header."""
-
-    def warn(self, doubt: Fault) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -82,9 +82,9 @@ class Csv(Dialect):
         rows = [data for _, data in self._first_rows(top, 1 if sure and not top.skips_faults else _ROWS_TO_PEEK)]
         if not sure:
             self._refuse_other_delimiter(rows)
-        widths = [len(self._rough_fields(data)) for data in rows]
-        wanted = self._wanted()
-        return replace(self, width=mode(widths or [0]), chosen=tuple(map(int, wanted)) if wanted else None)
+        widths, chosen = [len(self._rough_fields(data)) for data in rows], tuple(map(int, self._wanted()))
+        widths = [width for width in widths if all(-width <= i < width for i in chosen)] or widths  # Not a title's.
+        return replace(self, width=mode(widths or [0]), chosen=chosen or None)
 
     def _refuse_other_delimiter(self, rows: list[bytes]) -> None:
         """Without a header, the only sign of a wrong default is another delimiter that fits every row better."""
@@ -171,6 +171,12 @@ class Csv(Dialect):
         except IndexError:
             problem = f"{len(row)} fields are too few for columns={self.columns}. Check delimiter= and skip_lines=."
             raise Fault(0, f"{problem} {SKIP_ADVICE}") from None
+        if self.strict and not self.header and (len(row) < self.width or any(row[self.width :])):
+            raise Fault(
+                0,
+                f"{len(row)} fields where other rows have {self.width}, so columns= may take the wrong one. If a "
+                'backslash escapes the delimiter, set escapechar="\\\\". If rows differ in width, set strict=False.',
+            )
         if not isinstance(self.columns, tuple | None):
             return values[0]
         return dict(zip(self.keys, values, strict=True)) if self.header else values

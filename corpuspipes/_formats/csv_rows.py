@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,9 @@ class Dialect(Format[Any]):
     escapechar: str = ""
     skipinitialspace: bool = False
     cr_is_text: bool = False
-    warns: bool = True
+    # Valid CSV that is seldom meant is an error, unless the user has said how to read it.
+    doubts_spaces: bool = field(default=False, compare=False)
+    doubts_quotes: bool = field(default=False, compare=False)
     width: int = 0  # Filled in for each file: the fields of its first row.
 
     runaway_advice = _QUOTE_ADVICE
@@ -53,15 +55,17 @@ class Dialect(Format[Any]):
         delimiter, bare = self.delimiter.encode(), data
         if self.escapechar:
             bare = without_escapes(data, self.escapechar.encode(), delimiter + b'"\r\n')
-        quotes, faults, doubt = np.empty(0, np.int64), list[Fault](), None
+        quotes, faults = np.empty(0, np.int64), list[Fault]()
         if self.quoting and b'"' in bare:
             quotes = places_of(QUOTE, bare)
             if not self._all_quote_fields(bare, quotes):
                 quotes, faults = self._field_quotes(bare, data)
-                if self.warns and not self.skipinitialspace and b' "' in bare:
-                    doubt = self._space_before_quote(bare, quotes)
+                if self.doubts_spaces and b' "' in bare:
+                    faults += self._space_before_quote(bare, quotes)
         line_ends = places_of(LF, bare)
         breaks = outside(quotes, line_ends)
+        if self.doubts_quotes and len(breaks) < len(line_ends):
+            faults += self._rows_in_quotes(bare, quotes, breaks, line_ends)
         if not self.cr_is_text and b"\r" in bare:
             returns = places_of(CR, bare[:-1])
             following = np.frombuffer(bare, np.uint8)[returns + 1]
@@ -76,10 +80,8 @@ class Dialect(Format[Any]):
             if not len(breaks):
                 raise first
         end, starts = lines_ending_at(breaks)
-        if self.warns and delimiter == b"\t" and len(breaks) < len(line_ends):
-            doubt = _rows_in_quotes(bare, quotes, starts, breaks) or doubt
         blank = blank_lines(data, starts, breaks, delimiter + b" \t\r\n")
-        return Found(end, starts[~blank], doubt if doubt and doubt.offset < end else None)
+        return Found(end, starts[~blank])
 
     def ends_lines_in_cr(self, head: bytes) -> bool:
         # Spreadsheets that end rows in CR still put an LF between the lines of a cell.
@@ -126,7 +128,7 @@ class Dialect(Format[Any]):
         # The csv module ends a row at any CR, so those that are text go through it as a character that is unused.
         stand_in = next(chr(code) for code in range(0xD800, 0x110000) if chr(code) not in text)
         hidden = re.sub(r"\r++(\n|\Z)?", lambda run: stand_in * len(run[0]) if run[1] is None else run[0], text)
-        return [field.replace(stand_in, "\r") for field in next(self.rows(hidden))]
+        return [found.replace(stand_in, "\r") for found in next(self.rows(hidden))]
 
     def _all_quote_fields(self, data: bytes, quotes: Offsets) -> bool:
         """Whether the quotes open and close quoted text in turn, so that counting them tells what is quoted."""
@@ -155,43 +157,42 @@ class Dialect(Format[Any]):
         opening = rb'(?<![^%s]) *+"()' % before if self.skipinitialspace else rb'"(?<![^%s]")()' % before
         ending = rb"%s|\r*+(?:\n|\Z)" % delimiter if self.cr_is_text else rb"[%s\r\n]|\Z" % delimiter
         places, faults, escape = [], list[Fault](), self.escapechar.encode()
-        for field in re.finditer(rb'%s[^"]*+(?:""[^"]*+)*+(?:(")(?=(%s)?))?' % (opening, ending), data):
-            places.append(field.start(1) - 1)
-            if field[2]:
-                places.append(field.start(2))
+        for found in re.finditer(rb'%s[^"]*+(?:""[^"]*+)*+(?:(")(?=(%s)?))?' % (opening, ending), data):
+            places.append(found.start(1) - 1)
+            if found[2]:
+                places.append(found.start(2))
                 # The csv module takes an escape after a closing quote for text, which our search does not.
                 if (
-                    field[3] is None
+                    found[3] is None
                     and not faults
-                    and (self.strict or written[field.end() : field.end() + 1] == escape)
+                    and (self.strict or written[found.end() : found.end() + 1] == escape)
                 ):
                     faults.append(Fault(places[-2], _TEXT_AFTER_QUOTE))
         return np.array(places, np.int64), faults
 
-    def _space_before_quote(self, data: bytes, quotes: Offsets) -> Fault | None:
+    def _space_before_quote(self, data: bytes, quotes: Offsets) -> list[Fault]:
         delimiter = re.escape(self.delimiter.encode())
         spaced = rb'%s +"(?:[^"]|"")*+"[%s\r\n]' % (delimiter, delimiter)
-        places = outside(quotes, np.array([field.start() for field in re.finditer(spaced, data)], np.int64))
-        if self.delimiter == " " or not len(places):
-            return None
-        return Fault(
-            int(places[0]),
-            "a space stands before a quote, so the quote is text and holds no field together. "
-            "If it opens a field, set skipinitialspace=True.",
+        places = outside(quotes, np.array([found.start() for found in re.finditer(spaced, data)], np.int64))
+        problem = (
+            "a space stands before a quote. If that quote opens a field, set skipinitialspace=True. "
+            "If it is text, set skipinitialspace=False."
         )
+        return [] if self.delimiter == " " else [Fault(place, problem) for place in places[:1].tolist()]
 
-
-def _rows_in_quotes(data: bytes, quotes: Offsets, starts: Offsets, breaks: Offsets) -> Fault | None:
-    """Two stray quotes in a TSV file make one field of all the rows between them."""
-    tabs = places_of(ord("\t"), data)
-    quoted = tabs[np.searchsorted(quotes, tabs) & 1 == 1]
-    rows = np.unique(np.searchsorted(breaks, quoted))
-    for row in rows[rows < len(breaks)].tolist():
-        lines = [line for line in data[starts[row] : breaks[row]].split(b"\n") if line.strip(b"\r")]
-        if len(lines) > 1 and all(b"\t" in line for line in lines):
-            return Fault(
-                int(starts[row]),
-                f"a quoted field spans {len(lines)} lines that each hold a tab, and so makes one row of them. "
-                "If quotes are ordinary characters here, set quoting=False.",
-            )
-    return None
+    def _rows_in_quotes(self, data: bytes, quotes: Offsets, breaks: Offsets, line_ends: Offsets) -> list[Fault]:
+        """Two stray quotes make one field of all the rows between them."""
+        delimiter, array = self.delimiter.encode(), np.frombuffer(data, np.uint8)
+        inside = places_of(delimiter[0], data[:-1])
+        inside = inside[np.searchsorted(quotes, inside) & 1 == 1]
+        rows, spanning = np.searchsorted(breaks, inside), np.searchsorted(breaks, np.setdiff1d(line_ends, breaks))
+        # In prose a space or the line's end follows a comma. A tab is seldom text at all.
+        prose = rows[byte_set(b" \r\n" * (delimiter != b"\t")).take(array[inside + 1])]
+        for row in np.setdiff1d(np.intersect1d(rows, spanning), [*prose, len(breaks)]).tolist():
+            start = int(breaks[row - 1]) + 1 if row else 0
+            counts = [line.count(delimiter) for line in data[start : breaks[row]].split(b"\n") if line.strip(b"\r")]
+            if len(counts) > 1 and min(counts) and (delimiter == b"\t" or {*counts} == {self.width - 1}):
+                problem = f"a quoted field spans {len(counts)} lines that each look like a row, and makes one of them."
+                advice = "If quotes are ordinary characters here, set quoting=False. Otherwise set quoting=True."
+                return [Fault(start, f"{problem} {advice}")]
+        return []

@@ -31,8 +31,9 @@ class JsonLines(JsonFormat, LineFormat[Any]):
             raise Fault(offset, f"an object goes on past this line. {advice}")
         if head.lstrip().startswith(b"["):
             (offset, first), *second = islice(top.peek(self), 2)
-            if not second and top.name.lower().endswith(".json"):
-                top.warn(Fault(offset, "the file is one array, which makes one record. For its items use read_json()."))
+            if not second and (top.name.lower().endswith(".json") or re.match(rb"\s*\[\s*\{", first)):
+                advice = "For its items use read_json(). For one record, use read_lines().map(json.loads)."
+                raise Fault(offset, f"the file is one array. {advice}")
             # Not a fault of one line: leaving it out would make records of some lines inside the array.
             if second and _is_one_array(first, second[0][1]):
                 raise Fault(offset, f"an array goes on past this line. {_ARRAY_ADVICE} Otherwise mend the line.")

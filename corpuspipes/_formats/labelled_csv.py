@@ -22,7 +22,6 @@ class LabelledCsv(Csv):
 
     delimiter: str = ","
     strict: bool = False
-    warns: bool = False
 
     def cut(self, data: bytes) -> int | None:
         # The count is not needed: a blank row has no label, and so fails the block.

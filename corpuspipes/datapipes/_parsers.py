@@ -91,10 +91,13 @@ class CsvParser(Parser[Any]):
             and a comma for others. If that does not fit a header and just one of `,`, `;`, `|` and tab does, that one.
         header: Each file's first row names the columns.
         columns: Numbers or names of the columns to keep. One, not in a list, gives that field alone.
-        quoting: With False, a quote is an ordinary character.
-        strict: With False, text after a closing quote and a CR alone are read as Python's csv module reads them.
+        quoting: With False, a quote is an ordinary character. By default it quotes, and what looks like whole rows
+            between two stray quotes is an error. True reads that as one field.
+        strict: With False, text after a closing quote and a CR alone are read as Python's csv module reads them,
+            and `columns` takes rows of any width.
         escapechar: A character, usually a backslash, that makes the next one text.
-        skipinitialspace: Drop the spaces at the start of each field, so that a quote may follow them.
+        skipinitialspace: Drop the spaces at the start of each field, so that a quote may follow them. With False
+            they are text, and by default a quoted field after one is an error.
         **options: As for `LineParser`.
 
     Example:
@@ -110,10 +113,10 @@ class CsvParser(Parser[Any]):
         delimiter: str | None = None,
         header: bool = False,
         columns: int | str | Sequence[int | str] | None = None,
-        quoting: bool = True,
+        quoting: bool | None = None,
         strict: bool = True,
         escapechar: str | None = None,
-        skipinitialspace: bool = False,
+        skipinitialspace: bool | None = None,
         **options: Unpack[Options],
     ) -> None:
         from corpuspipes._formats.csv import Csv
@@ -129,7 +132,7 @@ class CsvParser(Parser[Any]):
                 f"escapechar must be one ASCII character, not a quote, delimiter or space, and is {escapechar!r}. "
                 "Doubled quotes need no setting."
             )
-        for name, value in (("header", header), ("quoting", quoting)):
+        for name, value in (("header", header), ("quoting", quoting is None or quoting)):
             if not isinstance(value, bool):  # pandas' header=0 and csv.QUOTE_NONE would mean the opposite here.
                 raise TypeError(f"{name} must be True or False, not {value!r}")
         chosen, listed = chosen_columns(columns)
@@ -137,11 +140,13 @@ class CsvParser(Parser[Any]):
             raise ValueError(f"columns={columns!r} has names, which need header=True")
         format = Csv(
             delimiter or "",
-            quoting,
+            quoting is not False,
             strict,
             escapechar or "",
             bool(skipinitialspace),
             cr_is_text=strict and options.get("newline") == "\n",
+            doubts_spaces=skipinitialspace is None,
+            doubts_quotes=quoting is None,
             header=header,
             columns=chosen,
         )

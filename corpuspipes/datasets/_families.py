@@ -65,7 +65,9 @@ def parallel(sides: Iterable[Records[str]]) -> Records[tuple[str, str]]:
 
 def tsv(file: FileStage, columns: Sequence[int], *, skip_lines: int = 1, quoting: bool = False) -> Records[list[str]]:
     """Columns of a GLUE table. Most hold lone quotes, so quoting is off unless a dataset needs it."""
-    return file.read_csv(delimiter="\t", columns=columns, skip_lines=skip_lines, quoting=quoting, strict=False)
+    return file.read_csv(
+        delimiter="\t", columns=columns, skip_lines=skip_lines, quoting=quoting, strict=False, skipinitialspace=False
+    )
 
 
 def label_first(row: list[str]) -> tuple[int, str, str]:

@@ -287,22 +287,37 @@ def test_escapes_and_spaces(file, repeats):
 
 @pytest.mark.parametrize("count", [len, lambda pipe: len(list(iter(pipe)))], ids=["len", "in order"])
 @pytest.mark.parametrize(
-    ("name", "row", "odd", "argument"),
+    ("name", "row", "odd", "argument", "lengths"),
     [
-        ("a.csv", "1,a\n", '2, "b, c"\n', "skipinitialspace=True"),
-        ("a.tsv", "1\ta\n", '"2\tb\n3"\tc\n', "quoting=False"),
+        ("a.csv", "1,a\n", '2, "b, c"\n', "skipinitialspace", {True: 1, False: 1}),
+        ("a.tsv", "1\ta\n", '"2\tb\n3"\tc\n', "quoting", {True: 1, False: 2}),
+        ("a.csv", "1,a\n", '2,"Well\n3,plain\n4,a nail of 3"\n', "quoting", {True: 1, False: 3}),
     ],
 )
-def test_a_likely_misread_warns_once_wherever_it_is(file, name, row, odd, argument, count):
-    with pytest.warns(UserWarning, match=f"{name}, line 30001: .*{argument}") as caught:
-        assert count(file((row * 30_000 + odd) * 2, name).read_csv()) == 60_002
-    assert len(caught) == 1
+def test_a_likely_misread_is_refused_until_it_is_settled(file, name, row, odd, argument, lengths, count):
+    files = file((row * 30_000 + odd) * 2, name)
+    for value, length in lengths.items():
+        assert count(files.read_csv(**{argument: value})) == 60_000 + 2 * length
+        with pytest.raises(cp.ParseError, match=f"{name}, line 30001: .*{argument}={value}"):
+            count(files.read_csv())
+
+
+def test_columns_of_ragged_rows_and_one_array_are_refused(file):
+    ragged = file("1,good,train\n0,bad\\, very bad,train\n1,fine,test\n", "a.csv")
+    with pytest.raises(cp.ParseError, match=r"line 2: .*escapechar=.*strict=False"):
+        list(ragged.read_csv(columns=2))
+    assert list(ragged.read_csv(columns=2, escapechar="\\")) == ["train", "train", "test"]
+    assert list(ragged.read_csv(columns=-1, strict=False)) == ["train", "train", "test"]
+    for name, text in [("a.jsonl", '[{"text": "kite"}, {"text": "owl"}]'), ("a.json", "[1, 2]\n")]:
+        with pytest.raises(cp.ParseError, match=r"one array.*read_json\(\)"):
+            list(file(text, name).read_jsonl())
 
 
 @pytest.mark.filterwarnings("error")
 def test_sound_files_do_not_warn(file):
     assert len(file('1,"he said, ""hi"", and left"\n2,5" disk\n3,he said "hi"\n').read_csv()) == 3
     assert len(file('1\t"two\nlines"\tx\n2\t"a\ttab"\ty\n', "a.tsv").read_csv()) == 2
+    assert len(file('1,"Hello\nfriend, hi"\n2,"roses,\nred,\n"\n3,"a,b\nc,d"\n', "b.csv").read_csv()) == 3
     assert len(file("[1, 2]\n", "a.jsonl").read_jsonl()) == 1
     assert len(file("[1]\n[2]\n", "a.json").read_jsonl()) == 2
 

@@ -51,10 +51,10 @@ def test_lines(text, block, spacing):
 
 
 DIALECTS = st.fixed_dictionaries(
-    {"quoting": st.booleans()}, optional={"escapechar": st.just("\\"), "skipinitialspace": st.just(True)}
+    {"quoting": st.booleans(), "skipinitialspace": st.booleans()}, optional={"escapechar": st.just("\\")}
 )
 CSV_TEXT = text_of("a", ",", ",", '"', '"', "\n", "\n", "\r", " ", "\xe9", "\ufeff", "\\", ', "b"', "a,b\n")
-pytestmark = pytest.mark.filterwarnings("ignore:.*(a space stands|do not parse|a quoted field spans)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*do not parse")
 
 
 @settings(max_examples=500)

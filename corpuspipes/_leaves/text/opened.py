@@ -1,7 +1,6 @@
 """An opened file: where its records begin, how to walk them, and how to name a place in it."""
 
 import codecs
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -48,7 +47,6 @@ class Text(Generic[T]):
     def __init__(self, file: File, format: Format[T], reading: Reading, source: ByteSource) -> None:
         self.file, self.reading, self.bytes = file, reading, source
         self.name, self.skips_faults = file.name, reading.skips_faults
-        self._warned = False
         self._scanner = Scanner(source, format, reading.max_record_bytes, source)
         head = source.read(0, signatures.HEAD_BYTES)
         signatures.refuse_other_than_text(head, file)
@@ -71,7 +69,7 @@ class Text(Generic[T]):
 
     def between(self, start: int, stop: int) -> Scanner:
         """A scanner for one pass over these bytes."""
-        return replace(self._scanner, file=self.bytes.between(start, stop), warn=self.warn)
+        return replace(self._scanner, file=self.bytes.between(start, stop))
 
     def head(self, size: int) -> tuple[int, bytes]:
         return self.first, self.bytes.read(self.first, self.first + size)
@@ -83,11 +81,6 @@ class Text(Generic[T]):
         if count:
             records = enumerate(self.peek(format, self.skips_faults))
             self.first = next((offset for number, (offset, _) in records if number == count), None) or self.bytes.size
-
-    def warn(self, doubt: Fault) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(f"{self.file.label()}, {self.describe(doubt)}", stacklevel=2)
 
     def decode_one(self, offset: int, data: bytes) -> T:
         try:

@@ -1,7 +1,7 @@
 """Walks through a file in blocks of whole records."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -43,7 +43,6 @@ class Scanner:
     max_record_bytes: int
     whole_file: ByteSource  # `file` may be a part of it.
     past_faults: bool = False  # Whether to go on after a record with no sound end, where the format can.
-    warn: Callable[[Fault], None] | None = None
 
     def blocks(self, start: int, stop: int = END) -> Iterator[Block]:
         """Blocks of a size for decoding."""
@@ -109,10 +108,7 @@ class Scanner:
     def _split(self, offset: int, data: bytes, closed: bytes, quick: bool) -> Block:
         if quick and (end := self.format.cut(closed)) is not None:
             return Block(offset, data, end, None)
-        end, starts, doubt = self.format.find(closed)
-        if doubt and self.warn:
-            self.warn(doubt.moved(offset))
-        return Block(offset, data, end, starts)
+        return Block(offset, data, *self.format.find(closed))
 
 
 def too_long(format: Format[Any], most: int) -> str:
