@@ -34,6 +34,7 @@ class _Hasher:
     def __init__(self) -> None:
         self.found: dict[str, tuple[str, object]] = {}
         self.memos: set[int] = set()  # The containers that some function writes to.
+        self._containers: dict[int, tuple[object, str]] = {}
         self._met: dict[FunctionType, str] = {}
 
     def add(self, name: str, value: object) -> None:
@@ -50,12 +51,14 @@ class _Hasher:
             return ascii((value.pattern, int(value.flags)))
         if depth > _DEEPEST:
             return None
-        if isinstance(value, dict):
-            return f"{{{','.join(f'{inner(key)}:{inner(item)}' for key, item in value.items())}}}"
-        if isinstance(value, list | tuple):
-            return f"[{','.join(map(inner, value))}]"
-        if isinstance(value, set | frozenset):
-            return f"{{{','.join(sorted(map(inner, value)))}}}"
+        if isinstance(value, dict | list | tuple | set | frozenset):
+            if id(value) not in self._containers:  # Once, since it may hold itself.
+                self._containers[id(value)] = value, "itself"
+                items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
+                is_set = isinstance(value, set | frozenset)
+                texts = [inner(item, "an item" if is_set else place) for place, item in enumerate(items)]
+                self._containers[id(value)] = value, digest(sorted(texts) if is_set else texts)
+            return self._containers[id(value)][1]
         if isinstance(value, partial):
             return inner([value.func, value.args, value.keywords], "its function")
         if isinstance(value, BuiltinMethodType | MethodWrapperType):  # Such as `pattern.search`.

@@ -86,3 +86,18 @@ def test_a_function_with_no_source_falls_back_on_the_sample(file, tmp_path):
         assert list(lines.map(eval(source)).save(tmp_path / "saved", "1")) == ["one"]
     with pytest.raises(cp.CorpusError, match="holds other records"):
         lines.map(eval("lambda line: 1")).save(tmp_path / "saved", "1")
+
+
+def test_a_container_that_holds_itself_and_a_function_that_calls_itself_are_hashed(file, tmp_path):
+    def save(word):
+        knot = [word]
+        knot += [knot, knot]
+
+        def reversed_text(text):
+            return reversed_text(text[1:]) + text[0] if text and knot else ""
+
+        return list(file("one\n").read_lines().map(reversed_text).save(tmp_path / "saved", "1"))
+
+    assert save("a") == save("a") == ["eno"]
+    with pytest.raises(cp.CorpusError, match="function 1 > knot differs"):
+        save("b")
