@@ -99,6 +99,8 @@ def _as_it_was(tree: Node) -> Node:
     def rewrite(node: Node, inputs: list[Node]) -> Node:
         if isinstance(node.op, Frozen):
             node = Node(node.op.cut, *node.inputs)
+        if type(op := node.op) is Tokenize:
+            node = Node(_UncheckedTokenize(op), *node.inputs, streams=not node.seeks)
         if type(op := node.op) is Pack:
             older = _UnmaskedPack(op.size, op.pad, op.whole, op.overflow, op.pad is None, op.stored)
             node = Node(older, *node.inputs, streams=not node.seeks)
@@ -121,6 +123,19 @@ def _as_it_was(tree: Node) -> Node:
         return _over(node, inputs)
 
     return _rewritten(tree, rewrite)
+
+
+class _UncheckedTokenize(Tokenize):
+    """It parsed special tokens unasked, and added `eos` whatever stood before it."""
+
+    def __init__(self, op: Tokenize) -> None:
+        vars(self).update(vars(op))
+
+    def _results(self, batch: list[Any]) -> list[list[int]]:
+        return [tokens if self.fn.eos is None else [*tokens, self.fn.eos] for tokens in self.fn.encoded(batch)]
+
+    def recipe(self) -> Mapping[str, Any]:
+        return {"tokenizer": self.fn.adapter.recipe(), "eos": self.fn.eos}
 
 
 class _UnmaskedPack(Pack):

@@ -10,9 +10,9 @@ import site
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
-from inspect import unwrap
+from inspect import getattr_static
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from corpuspipes._hashing import digest
 
@@ -39,7 +39,7 @@ class _Hasher:
 
     def add(self, name: str, value: object) -> None:
         if (text := self._text(name, value, 0)) is not None:
-            self.found[name] = digest(text), getattr(value, "__self__", value)
+            self.found[name] = digest(text), value.__self__ if isinstance(value, BuiltinMethodType) else value
 
     def _text(self, name: str, value: Any, depth: int) -> str | None:
         def inner(item: object, place: object = "an item") -> str:
@@ -66,15 +66,18 @@ class _Hasher:
         return self._function(name, value) if callable(value) and not isinstance(value, type) else None
 
     def _function(self, name: str, value: Any) -> str | None:
-        function = unwrap(value.__func__ if isinstance(value, MethodType) else value)
-        function = function if isinstance(function, FunctionType) else type(value).__call__
-        if not isinstance(function, FunctionType) or not _is_users(function.__code__.co_filename):
+        owner, function = (value.__self__, value.__func__) if isinstance(value, MethodType) else (None, value)
+        if not _is_users_function(function):  # It may be a library's wrapper of one, or an object that is called.
+            if callable(wrapped := getattr_static(function, "__wrapped__", None)):
+                return self._function(name, wrapped)
+            owner, function = value, type(value).__call__
+        if not _is_users_function(function):
             return None
         if function not in self._met and (tree := _tree_of(function)) is not None:
             self._met[function] = _dumped(tree)
             self.add(f"{name} > its defaults", [function.__defaults__, function.__kwdefaults__])
             written = set(_written_to(tree))
-            for path, named in _named_by(function, tree):
+            for path, named in [*_named_by(function, tree), *_methods_called(function, tree, owner)]:
                 if path not in written:
                     self.add(f"{name} > {path}", named)
                 elif isinstance(named, dict | list | set):
@@ -84,6 +87,19 @@ class _Hasher:
 
 def _is_users(file: str) -> bool:
     return not file.startswith((*_LIBRARIES, __file__.rpartition("_saving")[0]))
+
+
+def _is_users_function(value: object) -> TypeGuard[FunctionType]:
+    return isinstance(value, FunctionType) and _is_users(value.__code__.co_filename)
+
+
+def _methods_called(function: FunctionType, tree: ast.AST, owner: object) -> Iterator[tuple[str, object]]:
+    """Those of the object whose method `function` is."""
+    itself = function.__code__.co_varnames[:1] if owner is not None else ()
+    for path in sorted({_path(node) for node in ast.walk(tree)}):
+        first, _, attribute = path.partition(".")
+        if (first,) == itself and isinstance(method := getattr_static(owner, attribute, None), FunctionType):
+            yield path, MethodType(method, owner)
 
 
 def _named_by(function: FunctionType, tree: ast.AST) -> Iterator[tuple[str, object]]:
@@ -143,7 +159,10 @@ def _tree_of(function: FunctionType) -> ast.AST | None:
 @lru_cache(16)
 def _compiled(source: str) -> tuple[ast.AST, list[CodeType]]:
     try:
-        return ast.parse(source), list(_codes_in(compile(source, "", "exec", dont_inherit=True)))
+        module = ast.parse(source)
+        # A notebook compiles each statement alone, which may give other bytecode.
+        units = [module, *(ast.Module([statement], []) for statement in module.body)]
+        return module, [code for unit in units for code in _codes_in(compile(unit, "", "exec", dont_inherit=True))]
     except (SyntaxError, ValueError):
         return ast.parse(""), []
 

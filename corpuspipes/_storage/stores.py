@@ -89,8 +89,8 @@ def shown(url: str) -> str:
 
 
 def has_secret(url: str, options: Mapping[str, Any] | None = None) -> bool:
-    """Any query may be one, apart from the name of a file on Google Drive. So may any longer text in the options."""
-    hidden = re.sub(r"[?&](id|export)=[^&#]*", "", url) if is_url(url) else ""
+    """Any query may be one, apart from a file's name on Google Drive or SharePoint. So may text in the options."""
+    hidden = re.sub(r"[?&](id|export|SourceUrl)=[^&#]*", "", url) if is_url(url) else ""
     return hidden not in ("", shown(url)) or any(_strings(options))
 
 

@@ -100,11 +100,12 @@ class BasePipe(Ours, torch_private.Unwrapped[T_co], IterDataPipe[T_co]):
         if self._assigned is not None:
             return self._tree.read(self._assigned)
         shard = self._shard()
-        if (hiding := hidden.current.get()) is not None:
-            hiding.admit(self, has_shard=shard is not None)
+        if (hiding := hidden.current.get()) is not None and shard is None:
+            raise hiding.refusal(self)
         count, number = shard or (1, 0)
         seed = self._settings.next_seed(count > 1) if self._is_random() else 0
-        return self._tree.read(ShardSpec.of(seed, self._settings.shuffle, count, number))
+        records = self._tree.read(ShardSpec.of(seed, self._settings.shuffle, count, number))
+        return records if hiding is None else hidden.excused(records)
 
     def __len__(self) -> int:
         return sum(self._tree.counts([ShardSpec.of(0, None, *self._shard() or (1, 0))]))

@@ -47,7 +47,9 @@ class _TokenFiles:
         return self.reader.with_documents(self.files)
 
 
-def read_tokens(files: Iterable[PathLike], *, dtype: str | None = None, eos: int | None = None) -> Records[list[int]]:
+def read_tokens(
+    files: Iterable[PathLike], *, dtype: str | None = None, eos: int | None = None, strict: bool = True
+) -> Records[list[int]]:
     """The documents in files of token ids, each as a `list[int]`, ready for `pack`.
 
     Megatron's `.bin` has its documents and its type in the `.idx` beside it. A flat file, as nanoGPT writes, is one
@@ -57,6 +59,7 @@ def read_tokens(files: Iterable[PathLike], *, dtype: str | None = None, eos: int
         files: Paths of files.
         dtype: The type of the tokens, such as "uint16". Only a file with no header and no `.idx` needs it.
         eos: In a file with no `.idx`, end a document after each token with this id.
+        strict: Tokens that look wider or narrower than `dtype`, and an `eos` that no file has, are errors.
 
     Example:
         >>> import corpuspipes as cp, numpy as np, tempfile
@@ -67,7 +70,8 @@ def read_tokens(files: Iterable[PathLike], *, dtype: str | None = None, eos: int
     """
     if dtype is not None and np.dtype(dtype).kind not in "iu":
         raise ValueError(f'dtype must be a type of integer, such as "uint16", not {dtype!r}')
-    reader = TokenReader(None if dtype is None else str(np.dtype(dtype)), None if eos is None else operator.index(eos))
+    name, eos = None if dtype is None else str(np.dtype(dtype)), None if eos is None else operator.index(eos)
+    reader = TokenReader(name, eos, strict)
     options = {"dtype": reader.dtype, "eos": reader.eos}
     return Records(Node(Read("read_tokens", options, _TokenFiles(files, reader), reader, files, holds_tokens=True)))
 

@@ -26,7 +26,7 @@ from corpuspipes._ops.freezing import cut_of, unfrozen
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.sources import Load, Spool, local_folder
-from corpuspipes._ops.tokenizing import Tokenize
+from corpuspipes._ops.tokenizing import SpecialTokens, Tokenize
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe
 from corpuspipes.datapipes._foreign import Foreign, Port, same_everywhere, tree_of
@@ -502,7 +502,14 @@ class Pipe(BasePipe[T_co]):
         return self._then(ordering.SetLength(length))
 
     @form
-    def tokenize(self, tokenizer: Any, eos: int | None = None, *, add_special_tokens: bool = True) -> Any:
+    def tokenize(
+        self,
+        tokenizer: Any,
+        eos: int | None = None,
+        *,
+        add_special_tokens: bool = True,
+        special_tokens: SpecialTokens = None,
+    ) -> Any:
         """Each text as a list of token ids, never truncated or padded. A seekable pipe stays seekable.
 
         Args:
@@ -510,13 +517,15 @@ class Pipe(BasePipe[T_co]):
                 or a function from a text to its ids.
             eos: An id to put at the end of each document.
             add_special_tokens: With False, leave out what the tokenizer itself adds, such as BERT's [CLS].
+            special_tokens: What a special token becomes where a text spells it out: "text", or with "parse" that
+                token. By default it is an error, wherever the tokenizer would parse it.
 
         Example:
             >>> import corpuspipes as cp
             >>> list(cp.files("abcd.txt").read_lines().tokenize(lambda text: list(text.encode()), eos=0))
             [[97, 0], [98, 0], [99, 0], [100, 0]]
         """
-        return self._then(Tokenize(tokenizer, eos, add_special_tokens))
+        return self._then(Tokenize(tokenizer, eos, add_special_tokens, special_tokens))
 
     @form
     def pack(

@@ -159,7 +159,7 @@ def test_fuzzing_the_copy_and_its_seek_table_never_gives_a_wrong_record(shard, t
         path.unlink()
         path.write_bytes(data)
         # Damage that the receipt does not show, so that the copy's own checks must.
-        Receipt.issue(path, origin).save(receipt)
+        Receipt.issue(path, origin).save(receipt, path)
         assert list(iter(shard().skip(1))) == ROWS[1:]
 
 

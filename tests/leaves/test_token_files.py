@@ -72,8 +72,10 @@ def test_a_flat_file_never_has_its_type_guessed(file):
     with pytest.raises(ValueError, match="integer"):
         file(b"", "c.bin").read_tokens(dtype="float32")
     for written, read, hint in (("uint32", "uint16", "wider"), ("uint16", "uint32", "narrower")):
-        with pytest.warns(UserWarning, match=hint):
-            len(file(np.arange(1000, 9000, dtype=written).tobytes(), f"{hint}.bin").read_tokens(dtype=read))
+        files = file(np.arange(1000, 9000, dtype=written).tobytes(), f"{hint}.bin")
+        with pytest.raises(cp.ParseError, match=f"{hint}.*strict=False"):
+            len(files.read_tokens(dtype=read))
+        assert len(files.read_tokens(dtype=read, strict=False)) == 1
 
 
 def test_files_that_do_not_fit_together_are_refused(tmp_path):
@@ -146,6 +148,8 @@ def test_a_compressed_file_finds_the_index_beside_it(tmp_path):
     assert list(cp.files(tmp_path / "a.bin.gz").read_tokens(dtype="uint16")) == documents
 
 
-def test_an_eos_that_never_occurs_warns(file):
-    with pytest.warns(UserWarning, match="no token 9.*eos="):
-        assert list(file(bytes([1, 2, 3]), "a.bin").read_tokens(dtype="uint8", eos=9)) == [[1, 2, 3]]
+def test_an_eos_that_no_file_has_is_refused(file, tmp_path):
+    with pytest.raises(cp.ParseError, match=r"has the token 9.*eos="):
+        list(file(bytes([1, 2, 3]), "a.bin").read_tokens(dtype="uint8", eos=9))
+    file(bytes([4, 9]), "b.bin")
+    assert list(cp.files(tmp_path / "?.bin").read_tokens(dtype="uint8", eos=9)) == [[1, 2, 3], [4, 9]]

@@ -225,6 +225,8 @@ def test_a_hidden_pipe_is_refused_wherever_it_would_repeat(numbers):
 
     assert refuses(2) and all(on_ranks(2, lambda: refuses(0) and refuses(1)))
     assert read(Holding(lambda: pipe)) == sorted(read(Holding(divided), None, 2)) == list(range(20))
+    with pytest.raises(cp.CorpusError, match="Holding hides"):
+        read(Holding(lambda: (number for make in (divided, lambda: pipe) for number in make())), None, 2)
     looks_up = [pipe, IterableWrapper(range(20)).sharding_filter()]
     assert [sorted(read(p.map(lambda i: i + sum(table)), None, 2)) for p in looks_up] == [list(range(3, 23))] * 2
 

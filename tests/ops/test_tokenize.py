@@ -13,7 +13,7 @@ import pytest
 import corpuspipes as cp
 from tests.helpers import assert_records
 
-TEXTS = ["the red kite", "", "a grey heron <end> stands in the café", "the barn owl and the red kite " * 30]
+TEXTS = ["the red kite", "", "a grey heron <ends> stands in the café", "the barn owl and the red kite " * 30]
 
 
 @pytest.fixture
@@ -101,16 +101,48 @@ def of_sentencepiece(other):
 def test_tokens_are_the_tokenizers_own_and_it_is_compared(make, texts, tmp_path):
     for other in (True, False):
         tokenizer, encode = make(other)
-        tokens, expected = texts.tokenize(tokenizer, eos=2), [[*encode(text), 2] for text in TEXTS]
+        tokens, expected = texts.tokenize(tokenizer, eos=5), [[*encode(text), 5] for text in TEXTS]
         assert_records(tokens, expected)
         assert list(pickle.loads(pickle.dumps(tokens))) == expected
     saved = tokens.save(tmp_path / "tokens")
     assert_records(saved, expected)
     assert saved.num_tokens == tokens.num_tokens == sum(map(len, expected))
-    assert len(texts.tokenize(make(False)[0], eos=2).save(tmp_path / "tokens")) == len(TEXTS)
-    for changed in (texts.tokenize(make(True)[0], eos=2), texts.tokenize(tokenizer, eos=1)):
+    assert len(texts.tokenize(make(False)[0], eos=5).save(tmp_path / "tokens")) == len(TEXTS)
+    for changed in (texts.tokenize(make(True)[0], eos=5), texts.tokenize(tokenizer, eos=1)):
         with pytest.raises(cp.CorpusError, match=r"Now: .*tokenize"):
             changed.save(tmp_path / "tokens", check=False)
+
+
+@pytest.mark.parametrize(
+    ("make", "token", "number"),
+    [
+        pytest.param(of_tokenizers, "<end>", 2, marks=pytest.mark.needs("tokenizers")),
+        pytest.param(of_transformers, "<end>", 2, marks=pytest.mark.needs("transformers")),
+        pytest.param(of_transformers_in_python, "</s>", 1, marks=pytest.mark.needs("transformers")),
+    ],
+)
+def test_a_special_token_that_is_spelt_out_needs_a_choice(make, token, number, file):
+    tokenizer, lines = make(False)[0], file(f"the <unk>\nthe {token} kite\n").read_lines()
+    assert len(list(lines.take(1).tokenize(tokenizer))) == 1
+    with pytest.raises(cp.CorpusError, match=f'{token}.*special_tokens="text"'):
+        list(lines.tokenize(tokenizer))
+    for spelt, inside in (("text", 0), ("parse", 1)):
+        _, ids = lines.tokenize(tokenizer, eos=number, special_tokens=spelt)
+        assert (ids[:-1].count(number), ids[-1]) == (inside, number)
+
+
+@pytest.mark.needs("tokenizers")
+def test_a_rendered_chat_starts_once_after_tokenizers(file):
+    first, second = file("<start>the kite\nthe kite\n").read_lines().tokenize(rust(), special_tokens="parse")
+    assert first == second and first.count(1) == 1
+
+
+@pytest.mark.needs("tiktoken")
+def test_tiktoken_parses_only_when_it_is_told(file):
+    encoding, lines = of_tiktoken(False)[0], file("<end>\n").read_lines()
+    assert list(lines.tokenize(encoding, special_tokens="parse")) == [[257]] != list(lines.tokenize(encoding))
+    with pytest.raises(ValueError, match="special_tokens="):
+        lines.tokenize(len, special_tokens="text")
 
 
 @pytest.mark.needs("transformers")

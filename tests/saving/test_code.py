@@ -1,6 +1,8 @@
 """An edit that changes only rare records is noticed, and one that changes nothing is not."""
 
+import ast
 import importlib
+import linecache
 import sys
 
 import pytest
@@ -28,7 +30,27 @@ def make(suffix):
         return MEMO[line] + suffix * (line in NAMES or len(line) > LIMIT + rules.MORE)
     return clean
 
-chain = lambda pipe: pipe.map(make("!")).map(lambda a: a or "b").filter(lambda a: a != "rare")
+class Settings(dict):
+    __getattr__ = dict.__getitem__
+
+SETTINGS = Settings(most=55555)
+
+def guarded(function):
+    @functools.wraps(function)
+    def wrapper(line):
+        return function(line[: SETTINGS.most]) or "empty"
+    return wrapper
+
+class Tagger:
+    def __call__(self, line):
+        return self.tagged(line)
+
+    def tagged(self, line):
+        return line.replace("66666", "z")
+
+def chain(pipe):
+    pipe = pipe.map(make("!")).map(lambda a: a or "b").filter(lambda a: a != "rare")
+    return pipe.map(guarded(str.strip)).map(Tagger())
 """
 RULES = "MORE = 0\ndef mended(line):\n    return line.replace('88888', 'y')\n"
 EDITS = {
@@ -43,6 +65,9 @@ EDITS = {
     "function 1 differs": ("> LIMIT", ">= LIMIT"),
     "function 2 differs": ('or "b"', 'or "c"'),
     "function 3 differs": ('"rare"', '"rarer"'),
+    "function 4 differs": ('"empty"', '"blank"'),
+    "function 4 > SETTINGS": ("55555", "55556"),
+    "function 5 > self.tagged": ("66666", "66667"),
 }
 
 
@@ -75,7 +100,7 @@ def test_an_edit_is_named(edited, tmp_path, name):
 
 def test_comments_moved_lines_and_memos_are_no_edit(edited, tmp_path):
     chain = edited()
-    remarks = edited("    return line.replace", '    """Why."""\n\n    # How.\n    return  line.replace')
+    remarks = edited("def helper(line):\n", '\n\ndef helper( line ):\n    """Why."""\n\n    # How.\n')
     for again in (chain, chain, chain, remarks, edited("clean", "tidy")):
         assert list(again.save(tmp_path / "saved", "1")) == ["one", "two"]
 
@@ -101,3 +126,16 @@ def test_a_container_that_holds_itself_and_a_function_that_calls_itself_are_hash
     assert save("a") == save("a") == ["eno"]
     with pytest.raises(cp.CorpusError, match="function 1 > knot differs"):
         save("b")
+
+
+def test_an_edit_in_a_notebooks_cell_is_noticed(file, tmp_path, monkeypatch):
+    def save(pattern):
+        cell, space = f"import re\ndef clean(line):\n    return re.sub({pattern!r}, '', line)\n", {}
+        monkeypatch.setitem(linecache.cache, "<cell>", (len(cell), None, cell.splitlines(True), "<cell>"))
+        for statement in ast.parse(cell).body:
+            exec(compile(ast.Module([statement], []), "<cell>", "exec"), space)
+        return list(file("one\n").read_lines().map(space["clean"]).save(tmp_path / "saved", "1"))
+
+    assert save("x") == save("x") == ["one"]
+    with pytest.raises(cp.CorpusError, match="function 1 differs"):
+        save("y")

@@ -2,7 +2,6 @@
 
 import io
 import struct
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,11 +26,11 @@ class Layout(NamedTuple):
     total: int
 
 
-def layout_of(label: str, head: bytes, size: int, dtype: str | None, index: Path | None) -> Layout:
+def layout_of(label: str, head: bytes, size: int, dtype: str | None, index: Path | None, strict: bool) -> Layout:
     """What the file or its `index` says of itself, checked against its size and the user's `dtype`."""
     stated = _megatron(index)[0] if index else _header(label, head)
     if stated is None:
-        return _bare(label, head, size, dtype)
+        return _bare(label, head, size, dtype, strict)
     source = index.name if index else "its header"
     if dtype is not None and np.dtype(dtype) != stated.dtype:
         raise ParseError(f"{label} holds {stated.dtype}, as {source} says, and not {dtype}. Leave dtype= out.")
@@ -59,7 +58,7 @@ def _header(label: str, head: bytes) -> Layout | None:
     return Layout(dtype, stream.tell(), shape[0])
 
 
-def _bare(label: str, head: bytes, size: int, name: str | None) -> Layout:
+def _bare(label: str, head: bytes, size: int, name: str | None, strict: bool) -> Layout:
     if name is None:
         raise ParseError(
             f'{label} does not say how wide its tokens are. Set dtype=, which is "uint16" for nanoGPT. '
@@ -69,11 +68,12 @@ def _bare(label: str, head: bytes, size: int, name: str | None) -> Layout:
     if size % dtype.itemsize:
         raise ParseError(f"{label} has {size:,} bytes, which are not whole tokens of {dtype}. Check dtype=.")
     some = np.frombuffer(head, dtype)
-    if len(some) >= 256:  # Too narrow a type reads each token's high half as a token, and too wide a one joins two.
+    if strict and len(some) >= 256:
+        # Too narrow a type reads each token's high half as a token, and too wide a one joins two.
         narrow = dtype.itemsize < 8 and some[1::2].max() < 4 and some[::2].max() > 100
         if narrow or np.median(some) >= 2**22:
             hint = "wider" if narrow else "narrower"
-            warnings.warn(f"The tokens in {label} look {hint} than {dtype}. Check dtype=.", stacklevel=2)
+            raise ParseError(f"The tokens in {label} look {hint} than {dtype}. Check dtype=, or set strict=False.")
     return Layout(dtype, 0, size // dtype.itemsize)
 
 
@@ -129,17 +129,13 @@ class FindDocuments:
 
         path, index = inputs[0], next(iter(inputs[1:]), None)
         with open(path, "rb") as file:
-            layout = layout_of(str(path), file.read(HEAD), path.stat().st_size, self.dtype, index)
+            layout = layout_of(str(path), file.read(HEAD), path.stat().st_size, self.dtype, index, strict=False)
         header(0)
         output.write(bytes(8))
         count, last = 1, 0
         for ends in _megatron(index)[1]() if index else self._after_each_eos(path, layout):
             output.write(ends.astype("<i8").tobytes())
             count, last = count + len(ends), ends[-1] if len(ends) else last
-        if not index and count == 1 and layout.total:
-            warnings.warn(
-                f"{path} has no token {self.eos}, so it is one document. Check eos= and dtype=.", stacklevel=2
-            )
         if last < layout.total:
             output.write(struct.pack("<q", layout.total))
             count += 1

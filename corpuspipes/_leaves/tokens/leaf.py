@@ -1,7 +1,7 @@
 """The documents of one file of tokens."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -25,23 +25,36 @@ _LONGEST_LIST = 1 << 26  # Tokens. As Python's integers they take over 2 GB.
 class TokenReader:
     dtype: str | None = None
     eos: int | None = None
+    strict: bool = field(default=True, compare=False, repr=False)  # It changes no record.
 
     def with_documents(self, files: Iterable[File]) -> Iterator[File]:
         """Each file of tokens or, where it holds documents, the file of their offsets that is made from it."""
         listed = list(files)
         indexes = [file for file in listed if file.name.endswith(".idx")]
-        unused = set(indexes)
+        unused, found, flat = set(indexes), list[File](), list[File]()
         for file in listed:
             if not file.name.endswith(".idx"):
                 index = _index_of(file, indexes)
                 unused.difference_update(index)
                 step = FindDocuments(self.dtype, None if index else self.eos)
-                yield Derived(file.name, file.folder, (file, *index), step) if index or self.eos is not None else file
+                is_marked = index or self.eos is not None
+                found.append(Derived(file.name, file.folder, (file, *index), step) if is_marked else file)
+                flat += found[-1:] if is_marked and not index else []
         if unused:
             raise ParseError(f"{min(file.name for file in unused)} is an index, and holds no tokens. Name its .bin.")
+        if self.strict and flat and not any(map(self._ends_a_document, flat)):
+            raise ParseError(
+                f"No file, from {flat[0].label()} on, has the token {self.eos}. Check eos= and dtype=, or leave eos= "
+                "out to read each file as one document."
+            )
+        return iter(found)
+
+    def _ends_a_document(self, file: File) -> bool:
+        tokens = self.open(file).tokens()
+        return tokens.count != 1 or tokens.read(tokens.total - 1, tokens.total)[0] == self.eos
 
     def open(self, file: File) -> "TokenFile":
-        return TokenFile(file, self.dtype)
+        return TokenFile(file, self.dtype, self.strict)
 
 
 def _index_of(file: File, listed: list[File]) -> list[File]:
@@ -58,14 +71,14 @@ def _index_of(file: File, listed: list[File]) -> list[File]:
 class TokenFile(Leaf[list[int]]):
     """A file with no documents marked in it is one document."""
 
-    def __init__(self, file: File, dtype: str | None) -> None:
+    def __init__(self, file: File, dtype: str | None, strict: bool) -> None:
         marked = isinstance(file, Derived) and isinstance(file.step, FindDocuments)
         self._inputs: tuple[File, ...] = file.inputs if marked else (file,)  # type: ignore[attr-defined]
-        self._offsets, self._dtype = file if marked else None, dtype
+        self._offsets, self._dtype, self._strict = file if marked else None, dtype, strict
         self._opened: _Opened | None = None
 
     def tokens(self) -> "_Opened":
-        self._opened = self._opened or _Opened(self._inputs, self._offsets, self._dtype)
+        self._opened = self._opened or _Opened(self._inputs, self._offsets, self._dtype, self._strict)
         return self._opened
 
     def __len__(self) -> int:
@@ -96,12 +109,13 @@ class TokenFile(Leaf[list[int]]):
 
 
 class _Opened(Tokens):
-    def __init__(self, inputs: tuple[File, ...], offsets: File | None, dtype: str | None) -> None:
+    def __init__(self, inputs: tuple[File, ...], offsets: File | None, dtype: str | None, strict: bool) -> None:
         data, *index = (file.fetch() for file in inputs)
         self._bytes, self._file = LocalBytes(data), offsets
         signatures.refuse_pointer(self._bytes.read(0, signatures.HEAD_BYTES), inputs[0])
         head = self._bytes.read(0, HEAD)
-        self._layout = layout_of(inputs[0].label(), head, self._bytes.size, dtype, index[0].path if index else None)
+        beside = index[0].path if index else None
+        self._layout = layout_of(inputs[0].label(), head, self._bytes.size, dtype, beside, strict)
         self._made = offsets and offsets.fetch()
         self.count = len(self.offsets) - 1
         self.samples = [file.stamp.sample for file in (data, self._made) if file]
