@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-ORDERS = 2  # The version of the orders, for the checkpoints of loaders that find their place by counting.
-_MARK = "corpuspipes"
+_MARK, _ORDERS = "corpuspipes", 2
 
 
 class Progress:
@@ -44,7 +43,7 @@ class Running(NamedTuple):
 
     def mark_orders(self) -> None:
         """Trainer's checkpoints hold nothing of ours. From now on they name the version of their orders."""
-        self.training.state.stateful_callbacks[_MARK] = ORDERS
+        self.training.state.stateful_callbacks[_MARK] = _ORDERS
 
     def has_older_orders(self) -> bool:
         """Of a run that resumes inside an epoch."""

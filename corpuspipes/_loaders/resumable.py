@@ -53,7 +53,7 @@ class ResumableLoader(Generic[T]):
         drop_last: Drop the last global batch if it is short.
         collate_fn: As for DataLoader.
         unfinished: What a loop does after one that broke off: "continue" from there, or "restart" that epoch. By
-            default it raises. One first look, as by `next(iter(loader))`, is always rewound.
+            default it raises. One first look, as by `next(iter(loader))`, is rewound whatever this says.
         **options: DataLoader's other arguments, such as `num_workers`, except for samplers and `in_order=False`.
 
     Example:

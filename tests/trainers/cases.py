@@ -314,6 +314,18 @@ def trainer_resumes_a_pipe_by_seeking(folder):
     assert read <= 4096
 
 
+def accelerate_divides_a_hidden_pipe_itself(folder):
+    class Hiding(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            yield from numbers(folder)
+
+    for dispatch in (True, False):
+        fresh_start()
+        accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch))
+        loader = accelerator.prepare(DataLoader(Hiding(), 3))
+        assert [i for batch in loader for i in ids(accelerator.gather_for_metrics(batch))] == list(range(12))
+
+
 ON_RANKS = {
     1: [
         trainer_resumes_a_pipe_by_seeking,
@@ -331,6 +343,7 @@ ON_RANKS = {
         trainers_seed_decides_the_order,
     ],
     2: [
+        accelerate_divides_a_hidden_pipe_itself,
         trainer_resumes_a_pipe_by_seeking,
         lightning_refuses_uneven_ranks,
         accelerate_refuses_skipping_in_an_unknown_epoch,

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from corpuspipes._errors import StateError
 from corpuspipes._hashing import derive_seed
 from corpuspipes._loaders.adapters import stateful
-from corpuspipes._loaders.adapters.dataloader import around, divided_among_ranks, feed_of
+from corpuspipes._loaders.adapters.dataloader import DIVIDED, around, feed_of
 from corpuspipes._loaders.feed import Feed, PipeFeed, Schedule, has_own_generator, reseed
 from corpuspipes._loaders.hosts import running
 from corpuspipes._loaders.patching import relying_on, wrap
@@ -189,7 +189,7 @@ def install(module: Any) -> None:
         is_shard = isinstance(dataset, shard_class)
         if not isinstance(feed := dataset.dataset if is_shard else dataset, Feed):
             original(prepared, dataset, *args, **kwargs)
-            divided_among_ranks.add(getattr(prepared, "base_dataloader", prepared))
+            vars(getattr(prepared, "base_dataloader", prepared))[DIVIDED] = True
             return None
         feed, earlier = feed.remade(), feed.schedule
         epochs = earlier.epochs if isinstance(earlier, _Prepared) else _Epochs()

@@ -2,7 +2,6 @@
 
 import copy
 import multiprocessing
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -20,7 +19,7 @@ from corpuspipes.datapipes._hidden import Hiding
 from corpuspipes.datapipes._maps import BaseMap
 from corpuspipes.datapipes._torch_private import fetch_within, kept_iterator, show_in_worker, world
 
-divided_among_ranks: weakref.WeakSet[DataLoader[Any]] = weakref.WeakSet()  # By a trainer, whatever their dataset.
+DIVIDED = "corpuspipes_divided"  # The attribute of a loader whose records a trainer divides among the ranks.
 
 
 def feed_of(loader: Any) -> Feed | None:
@@ -117,7 +116,7 @@ def _holding(loader: DataLoader[Any], dataset: object) -> Iterator[None]:
 
 
 def iterator_of(loader: DataLoader[Any], make: Callable[[DataLoader[Any]], Any]) -> Any:
-    dataset, ranks = loader.dataset, 1 if loader in divided_among_ranks else world()[0]
+    dataset, ranks = loader.dataset, 1 if DIVIDED in vars(loader) else world()[0]
     is_opaque = isinstance(dataset, IterableDataset) and feed_of(loader) is None
     if not is_opaque or ranks * max(loader.num_workers, 1) == 1 or graphs.is_sharded(dataset):
         with starting(loader):

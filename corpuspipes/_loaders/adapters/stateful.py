@@ -5,13 +5,13 @@ from typing import Any
 
 from corpuspipes._loaders.adapters.dataloader import feed_of, iterator_of, starting, with_feed
 from corpuspipes._loaders.feed import PipeFeed
-from corpuspipes._loaders.hosts import ORDERS
 from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._migrations import predates_runs
 from corpuspipes.datapipes._torch_private import kept_iterator, stop_persistent_workers
 
 _SEED = "_shared_seed"  # Where torch keeps the seed that it draws for a datapipe.
-_ORDERS = "corpuspipes_orders"
+# Set in that seed, it marks today's orders. A key of its own would keep torch.distributed.checkpoint from older states.
+_MARK = 1 << 64
 
 
 def loaded_state(loader: Any) -> dict[str, Any] | None:
@@ -75,13 +75,17 @@ def install(module: Any) -> None:
         if (feed := feed_of(loader)) is not None and kept_iterator(loader) is None:
             with starting(loader):
                 original(loader)
-        state = _with_seed(original(loader), feed.seed) if isinstance(feed, PipeFeed) else original(loader)
-        return state if feed is None or feed.older else state | {_ORDERS: ORDERS}
+        if feed is None:
+            return original(loader)
+        state, seed = original(loader), feed.seed if isinstance(feed, PipeFeed) else None
+        return _with_seed(state, seed if feed.older else _MARK + (seed or 0))
 
     @wrap(kind, "load_state_dict")
     def load_state_dict(original: Any, loader: Any, state_dict: dict[str, Any]) -> None:
         if (feed := feed_of(loader)) is not None and state_dict:
-            feed.older = _ORDERS not in state_dict and not is_finished(state_dict)
+            is_marked, seed = divmod(_seed_in(state_dict) or 0, _MARK)
+            feed.older = not is_marked and not is_finished(state_dict)
+            state_dict = _with_seed(state_dict, seed or None)
         if state_dict and isinstance(feed, PipeFeed):
             feed.seed, feed.replays = _seed_in(state_dict), not is_finished(state_dict)
             feed.in_runs = not predates_runs(feed.seed)
