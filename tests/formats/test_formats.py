@@ -296,10 +296,11 @@ def test_escapes_and_spaces(file, repeats):
 )
 def test_a_likely_misread_is_refused_until_it_is_settled(file, name, row, odd, argument, lengths, count):
     files = file((row * 30_000 + odd) * 2, name)
-    for value, length in lengths.items():
-        assert count(files.read_csv(**{argument: value})) == 60_000 + 2 * length
+    for value in lengths:
         with pytest.raises(cp.ParseError, match=f"{name}, line 30001: .*{argument}={value}"):
             count(files.read_csv())
+    for value, length in lengths.items():
+        assert count(files.read_csv(**{argument: value})) == 60_000 + 2 * length
 
 
 def test_columns_of_ragged_rows_and_one_array_are_refused(file):

@@ -118,7 +118,8 @@ def _holding(loader: DataLoader[Any], dataset: object) -> Iterator[None]:
 def iterator_of(loader: DataLoader[Any], make: Callable[[DataLoader[Any]], Any]) -> Any:
     dataset, ranks = loader.dataset, 1 if DIVIDED in vars(loader) else world()[0]
     is_opaque = isinstance(dataset, IterableDataset) and feed_of(loader) is None
-    if not is_opaque or ranks * max(loader.num_workers, 1) == 1 or graphs.is_sharded(dataset):
+    torch_shards = isinstance(dataset, IterDataPipe) and graphs.is_sharded(dataset)
+    if not is_opaque or ranks * max(loader.num_workers, 1) == 1 or torch_shards:
         with starting(loader):
             return make(loader)
     hiding, own = Hiding(type(dataset).__name__), loader.worker_init_fn
