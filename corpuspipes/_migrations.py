@@ -7,21 +7,24 @@ Its words are frozen: tests/stored/stages-1 has a sample for every stage.
 
 import copy
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from corpuspipes._index.base import Index
+from corpuspipes._index.blocks import Blocks, BlockShuffled, block_shuffled, blocks_of
 from corpuspipes._index.documents import token_type
+from corpuspipes._index.mixing import Mix, Phases
 from corpuspipes._index.one_to_one import Transformed
-from corpuspipes._ops import batching, cutting, joining, mapping, ordering
+from corpuspipes._ops import batching, cutting, joining, mapping, mixing, ordering
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.by_files import ByFiles
 from corpuspipes._ops.fixed_order import FixedOrder
 from corpuspipes._ops.freezing import Frozen
 from corpuspipes._ops.packing import Pack
-from corpuspipes._ops.shard import CHOSEN
+from corpuspipes._ops.shard import CHOSEN, Epoch
 from corpuspipes._ops.sources import Load, Read, Spool
 from corpuspipes._ops.spelling import Spelled, Speller, name_of
 from corpuspipes._ops.tokenizing import Tokenize
@@ -60,9 +63,9 @@ def upgraded_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
     """A ResumableLoader's state in the words of version 2. Version 1 had a key of its own for each of them."""
     if state.get("version") != 1:
         return state
-    lanes = [lane if isinstance(lane, list) else [lane] for lane in state.get("lanes", [])]
+    lanes = [[state.get("epoch"), *(lane if isinstance(lane, list) else [lane])] for lane in state.get("lanes", [])]
     words = [str(state.get("data")), "older", *["runs"] * bool(state.get("runs"))]
-    words += ["lane=" + ",".join(str(int(n) if isinstance(n, bool) else n) for n in lane) for lane in lanes]
+    words += ["dealt=" + ",".join(str(int(n) if isinstance(n, bool) else n) for n in lane) for lane in lanes]
     return {**state, "version": 2, "data": " ".join(words)}
 
 
@@ -91,7 +94,7 @@ def _spooled(stream: Node) -> Node:
 
 
 def _as_it_was(tree: Node) -> Node:
-    """A cut froze nothing, a stream's shuffle always drew from a buffer, and `pack` dropped a short row.
+    """A cut froze nothing, a stream's shuffle always drew from a buffer, and some ops had another meaning.
 
     A `map` over columns and `rows2columnar` were foreign stages, which neither sought nor were cut into jobs.
     """
@@ -99,11 +102,10 @@ def _as_it_was(tree: Node) -> Node:
     def rewrite(node: Node, inputs: list[Node]) -> Node:
         if isinstance(node.op, Frozen):
             node = Node(node.op.cut, *node.inputs)
-        if type(op := node.op) is Tokenize:
-            node = Node(_UncheckedTokenize(op), *node.inputs, streams=not node.seeks)
-        if type(op := node.op) is Pack:
-            older = _UnmaskedPack(op.size, op.pad, op.whole, op.overflow, op.pad is None, op.stored)
+        elif older := _older_op(node.op):
             node = Node(older, *node.inputs, streams=not node.seeks)
+        if isinstance(node.op, mixing.Mix) and node.op.phases:
+            inputs = [Node(joining.Cycle(1), each) for each in inputs]
         if isinstance(node.op, ordering.Shuffle) and node.op.source is not None:
             return _over(node, inputs, source=None)
         op, now_streams = node.op, node.seeks and not all(each.seeks for each in inputs)
@@ -123,6 +125,55 @@ def _as_it_was(tree: Node) -> Node:
         return _over(node, inputs)
 
     return _rewritten(tree, rewrite)
+
+
+def _older_op(op: Any) -> Op | None:
+    if type(op) is Tokenize:
+        return _UncheckedTokenize(op)
+    if type(op) is Pack:
+        return _UnmaskedPack(op.size, op.pad, op.whole, op.overflow, op.pad is None, op.stored)
+    if type(op) is mixing.Mix:
+        return _MixedAnew(op.names, op.weights, op.phases)
+    if type(op) is ordering.Shuffle and op.by == "blocks":
+        return _ShuffleByStorage(op.seed, op.by, op.window)
+    if isinstance(op, Read) and op.holds_tokens:
+        older = copy.copy(op)
+        older.seals = False  # A state knew a token file by a sample.
+        return older
+    return None
+
+
+class _MixedAnew(mixing.Mix):
+    """Each epoch began each source again, and a shuffle permuted the mix's own records. With phases, it has cycles."""
+
+    passes_epoch, varies, shuffling_inputs = True, Op.varies, Op.shuffling_inputs
+
+    def open(self, node: Node, epoch: Epoch) -> Any:
+        if not self.phases:
+            return Mix(*(each.open(epoch) for each in node.inputs), weights=self.weights)
+        cycled = [each.inputs[0] for each in node.inputs]
+        sources = [each.open(epoch) for each in cycled]
+
+        def supply(number: int, count: int) -> Index[Any]:
+            passes = -(-count // len(sources[number]))
+            return sources[number] if passes == 1 else joining.Cycle(passes).open(node.inputs[number], epoch)
+
+        return Phases(sources, self.phases, self.names, supply)
+
+
+class _ShuffleByStorage(ordering.Shuffle):
+    """Only compressed, remote and Parquet files were finished one by one."""
+
+    def permuted(self, source: Index[Any], seed: int) -> Index[Any]:
+        return block_shuffled(source, seed, self.window, _BlocksByStorage)
+
+
+class _BlocksByStorage(BlockShuffled[Any]):
+    def __init__(self, source: Index[Any], seed: int, window: int, blocks: Blocks) -> None:
+        super().__init__(source, seed, window, blocks_of(source, lambda leaf: leaf.is_slow_to_seek))
+
+    def identity(self) -> object:
+        return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())
 
 
 class _UncheckedTokenize(Tokenize):
@@ -155,7 +206,7 @@ class _UnmaskedPack(Pack):
 
 
 def _only_seeks(op: Op) -> bool:
-    kinds = cutting.Select | cutting.ContiguousPart | cutting.EvenShards | joining.Mix
+    kinds = cutting.Select | cutting.ContiguousPart | cutting.EvenShards | mixing.Mix
     return isinstance(op, kinds) or getattr(op, "by", "") == "blocks" or getattr(op, "whole", False)
 
 
@@ -222,7 +273,8 @@ class _Recipe1(Speller):
 
         match op := node.op:
             case Read():
-                self._lines += self.file_lines(files := self._files_of(op))
+                lines = self.file_lines(files := self._files_of(op))
+                self._lines += [re.sub(r"(:crc \d+), all \d+", r"\1", line) for line in lines]  # Of a remote file.
                 return self._line("read", op.reader, files=len(files))
             case Load():
                 return self._line("Saved", ["saved", op.content])
@@ -252,12 +304,14 @@ class _Recipe1(Speller):
             case joining.Concat():
                 return view("Concat", "Joined")
             case joining.Zip():
-                return view("zip_shortest") if _ended_with_shortest(node) else view("Zip", strict=op.unequal != "warn")
+                return (
+                    view("zip_shortest") if _ended_with_shortest(node) else view("Zip", strict=type(op) is joining.Zip)
+                )
             case joining.Cycle():
                 return self._line("Cycled", *inputs, count=op.count)
-            case joining.Mix() if op.phases:
+            case mixing.Mix() if op.phases:
                 return view("Phases", phases=op.phases, names=op.names)
-            case joining.Mix():
+            case mixing.Mix():
                 return view("Mix", weights=op.weights)
             case Pack() if op.whole:
                 return view("whole_documents", "Regrouping", size=op.size, pad=op.pad or 0, overflow=op.overflow)

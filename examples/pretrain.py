@@ -92,7 +92,7 @@ def train(arguments):
 
     for step, batch in enumerate(loader if loader.epoch == 0 else (), len(losses)):
         # With a cache, transformers would let the documents of a row attend to each other.
-        loss = shared(**batch, use_cache=False).loss
+        loss = shared(**batch).loss
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -81,6 +81,6 @@ def test_a_model_sees_packed_documents_as_it_sees_them_alone(tmp_path):
     corpus = stored(tmp_path / "a", documents)
     for rows in (corpus.pack(16, pad=0), corpus.pack(8, whole=True)):
         batch = cp.collate_packed(list(rows))
-        assert torch.allclose(model(**batch, use_cache=False).loss, alone, atol=1e-5)
-        leaky = model(**batch, attention_mask=torch.ones_like(batch["labels"]), use_cache=False).loss
+        assert torch.allclose(model(**batch).loss, alone, atol=1e-5)
+        leaky = model(**batch, attention_mask=torch.ones_like(batch["labels"])).loss
         assert not torch.allclose(leaky, alone, atol=1e-3)

@@ -9,9 +9,9 @@ import numpy as np
 
 from corpuspipes._bytes.base import ByteSource
 from corpuspipes._bytes.handles import drop, held, pooled
-from corpuspipes._errors import changed
 from corpuspipes._index.base import Array
-from corpuspipes._storage.files import OnDisk
+from corpuspipes._storage.files import OnDisk, Watch
+from corpuspipes._storage.recognition import Mark, mark_of
 
 _pread: Callable[[int, int, int], bytes] | None = getattr(os, "pread", None)
 _EVICTED_BYTES = 64 << 20  # So much may stay open, which spares a small corpus from being made again and again.
@@ -46,6 +46,7 @@ class LocalBytes(ByteSource):
 
     def __init__(self, file: OnDisk) -> None:
         self.path, self._file, self.size = file.path, file, file.stamp.size
+        self._watch = Watch(file)
 
     @property
     def version(self) -> dict[str, object]:
@@ -69,9 +70,11 @@ class LocalBytes(ByteSource):
         self._check(descriptor)
         return pieces
 
-    @property
-    def mtime_ns(self) -> int:
-        return self._file.stamp.mtime_ns
+    def mark(self) -> Mark:
+        """Of the file as it is now, which has the bytes that were opened."""
+        mark = mark_of(os.fstat((descriptor := self._descriptor).number))
+        self._check(descriptor)
+        return mark
 
     def mapped(self) -> mmap.mmap:
         """The whole file, checked now and not at each access."""
@@ -91,6 +94,4 @@ class LocalBytes(ByteSource):
         return mmap.mmap(descriptor.number, 0, access=mmap.ACCESS_READ)
 
     def _check(self, descriptor: _Descriptor) -> None:
-        status = os.fstat(descriptor.number)
-        if status.st_mtime_ns != descriptor.mtime_ns or status.st_size != self.size:
-            raise changed(self.path)
+        self._watch.check(descriptor.number, descriptor.mtime_ns)

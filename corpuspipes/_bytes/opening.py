@@ -1,5 +1,7 @@
 """Chooses where a file's bytes come from: the file itself, a copy in the cache, or a stream."""
 
+from collections import deque
+
 from corpuspipes._bytes.background import Ahead
 from corpuspipes._bytes.base import ByteSource
 from corpuspipes._bytes.frames import FramedBytes, framed
@@ -12,6 +14,7 @@ from corpuspipes._storage.filtered import Filtered, published
 from corpuspipes._storage.remote import RemoteFile
 
 _LARGEST_KEPT_PLAIN = 128 << 20  # Of a whole corpus, while it is compressed.
+_LARGEST_FETCHED_TO_CHECK = 256 << 20
 
 
 def seekable(file: File) -> ByteSource:
@@ -31,6 +34,14 @@ def in_order(file: File) -> ByteSource:
     if isinstance(file, RemoteFile):
         return Streamed(lambda: Ahead(file.chunks(), lambda: file.remote.version().size))
     return Streamed((lambda: Ahead(file.chunks())) if published(file).is_remote else file.chunks)
+
+
+def check_whole(file: File) -> None:
+    """A compressed file's checksum comes last. A copy in the cache has passed it."""
+    if not isinstance(file, Filtered) or not is_slow_to_seek(file) or file.receipt() or framed(file).receipt():
+        return
+    if not published(file).is_remote or file.stored_size() <= _LARGEST_FETCHED_TO_CHECK:
+        deque(file.chunks(), maxlen=0)
 
 
 def can_stream(file: File) -> bool:

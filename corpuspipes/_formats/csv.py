@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice, repeat
 from statistics import mode
 from typing import Any, Self
@@ -29,6 +29,7 @@ _ROWS_WORTH_ARROW = 64
 class Csv(Dialect):
     header: bool = False
     columns: Column | tuple[Column, ...] | None = None
+    settled: tuple[str, ...] = field(default=(), compare=False, repr=False)  # Arguments that ended a doubt.
     # Filled in for each file:
     names: tuple[str, ...] = ()  # Its header.
     chosen: tuple[int, ...] | None = None  # The fields that make a record; None for all that a row has.
@@ -38,7 +39,8 @@ class Csv(Dialect):
 
     def key(self) -> object:
         later = (self.escapechar, self.skipinitialspace)
-        return ("csv", self.delimiter, self.quoting, self.strict, self.header, *(later if any(later) else ()))
+        key = ("csv", self.delimiter, self.quoting, self.strict, self.header, *(later if any(later) else ()))
+        return (*key, *self.settled)  # An index that was made for a user who had settled a doubt has not passed it.
 
     def begin(self, top: Top) -> Self:
         known = self._declared_delimiter(top) or self.delimiter

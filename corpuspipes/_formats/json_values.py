@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
@@ -47,6 +48,18 @@ class JsonFormat(Format[Any]):
     advice: ClassVar[str]  # For text that is not one value.
 
     def _record(self, data: bytes) -> Any:
+        try:
+            return self._parsed(data)
+        except RecursionError:
+            pass
+        # How deep a value may be would depend on who asks. A new thread's stack is the same for every reader.
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(self._parsed, data).result()
+            except RecursionError:
+                raise Fault(0, f"the value is nested too deeply for Python. {self.advice} {SKIP_ADVICE}") from None
+
+    def _parsed(self, data: bytes) -> Any:
         one, _, records = decoders(self.columns)
         try:
             return one(data) if self.columns is None else records([one(data)])[0]
@@ -60,8 +73,6 @@ class JsonFormat(Format[Any]):
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
             problem = f"not one JSON value ({cause}): {text.strip()[:60]!r}. {self.advice}"
             raise Fault(offset, f"{problem} {SKIP_ADVICE}") from None
-        except RecursionError:
-            raise Fault(0, f"the value is nested too deeply for Python. {self.advice} {SKIP_ADVICE}") from None
         except ValueError:
             problem = "an integer has more digits than Python reads. Call sys.set_int_max_str_digits(0) first."
             raise Fault(0, f"{problem} {SKIP_ADVICE}") from None

@@ -1,13 +1,14 @@
 """The shuffle by blocks, for files in which one random read is slow. Loader states depend on its orders.
 
 The blocks are cut into strata of neighbours. A window takes one random block from each, and its records are permuted.
-A stratum finishes one slow file before it starts the next, so a reader has about as many live as there are strata.
+A stratum finishes one file before it starts the next, so a reader has about as many live as there are strata.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress, pairwise
 from typing import Any, TypeVar
+from zlib import crc32
 
 import numpy as np
 
@@ -15,34 +16,35 @@ from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.one_to_one import Transformed
-from corpuspipes._index.shuffling import Permuted, scramble
+from corpuspipes._index.shuffling import Permuted, scramble, within_fences
 from corpuspipes._index.views import Concat, Selected, Slice
 
 T = TypeVar("T")
+Blocks = tuple[Array, Array]  # Each one's first position, and 1 for those that start a file.
 
 _PLAIN_BLOCK = 1024
 _WORTH_A_WINDOW = 64  # Records.
 
 
-def _blocks_of(index: Index[Any]) -> tuple[Array, Array]:
-    """Each block's first position, and 1 where a block starts a file or is cheap to come back to."""
+def blocks_of(index: Index[Any], stays_in: Callable[[Any], bool] = lambda leaf: True) -> Blocks:
+    """`stays_in` says whether a stratum is to finish that file before it starts another."""
     if hasattr(index, "block_starts"):
         starts: Array = index.block_starts()
-        return starts, ((starts == 0) | (not getattr(index, "is_slow_to_seek", False))).astype(np.int64)
+        return starts, ((starts == 0) | (not stays_in(index))).astype(np.int64)
     if isinstance(index, Concat):
         len(index)
-        found = [(len(part), *_blocks_of(part)) for part in index.parts]
+        found = [(len(part), *blocks_of(part, stays_in)) for part in index.parts]
         offsets = np.cumsum([0, *(length for length, _, _ in found)])
         firsts = [offset + starts for offset, (_, starts, _) in zip(offsets, found, strict=False)]
         return np.concatenate(firsts), np.concatenate([fresh for _, _, fresh in found])
     if isinstance(index, Slice) and len(index):
-        starts, fresh = _blocks_of(index.source)
+        starts, fresh = blocks_of(index.source, stays_in)
         inside = slice(
             np.searchsorted(starts, index.start, "right") - 1, np.searchsorted(starts, index.start + len(index))
         )
         return np.maximum(starts[inside] - index.start, 0), fresh[inside]
     if index.parts and not isinstance(index, Routed) and len(index.parts[0]) == len(index):
-        return _blocks_of(index.parts[0])
+        return blocks_of(index.parts[0], stays_in)
     starts = np.arange(0, len(index), _PLAIN_BLOCK)
     return starts, np.ones_like(starts)
 
@@ -50,10 +52,8 @@ def _blocks_of(index: Index[Any]) -> tuple[Array, Array]:
 class BlockShuffled(Routed[T]):
     laned = True
 
-    def __init__(self, source: Index[T], seed: int, window: int, starts: Array | None = None) -> None:
-        """`starts` are those of the blocks, where they are not the source's own."""
-        self.source, self.parts, self.seed, self.window = source, (source,), seed, window
-        starts, fresh = _blocks_of(source) if starts is None else (starts, np.ones_like(starts))
+    def __init__(self, source: Index[T], seed: int, window: int, blocks: Blocks) -> None:
+        self.source, self.parts, self.seed, self.window, (starts, fresh) = source, (source,), seed, window, blocks
         lengths, numbers = np.diff(starts, append=len(source)), np.arange(len(starts))
         windows = max(-(-len(starts) // window), 1)  # Also a stratum's blocks, so windows differ by at most one.
         strata = numbers // windows
@@ -74,7 +74,7 @@ class BlockShuffled(Routed[T]):
         return self._bounds[-1]
 
     def identity(self) -> object:
-        return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())
+        return ("blocks", self.seed, self.window, crc32(self._starts.astype("<i8").tobytes()), self.source.identity())
 
     def route(self, positions: Array) -> tuple[None, Array]:
         unpermuted = np.empty_like(positions)
@@ -127,16 +127,22 @@ class BlockShuffled(Routed[T]):
         return list(map(records.__getitem__, self._permute(window, np.arange(len(records))).tolist()))
 
 
-def block_shuffled(source: Index[T], seed: int, window: int) -> Index[T]:
+def block_shuffled(source: Index[T], seed: int, window: int, kind: Any = BlockShuffled) -> Index[T]:
     """Users' functions are moved after the shuffle, so that they run only for the records that are taken."""
     if type(source) is Transformed:
-        return Transformed(block_shuffled(source.source, seed, window), source.transform, source.function)
-    return BlockShuffled(source, seed, window)
+        return Transformed(block_shuffled(source.source, seed, window, kind), source.transform, source.function)
+    shuffled: Index[T] = kind(source, seed, window, blocks_of(source))
+    return shuffled
 
 
-def windows_shuffled(chosen: Index[T], seed: int) -> Index[T]:
-    """A new order for what was cut from a shuffle by blocks, which reads the same windows. Phases keep their order."""
-    return chosen if chosen.fences() or not len(chosen) else BlockShuffled(chosen, seed, 1, _windows_of(chosen))
+def reshuffled(chosen: Index[T], seed: int) -> Index[T]:
+    """A new order for what was cut from a shuffle. One by blocks reads the same windows. Phases keep their order."""
+    if not chosen.laned:
+        return within_fences(chosen, seed)
+    if chosen.fences() or not len(chosen):
+        return chosen
+    starts = _windows_of(chosen)
+    return BlockShuffled(chosen, seed, 1, (starts, np.ones_like(starts)))
 
 
 def _windows_of(index: Index[Any]) -> Array:

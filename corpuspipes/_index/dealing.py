@@ -93,6 +93,12 @@ class Dealer:
                 yield range(start, stop)
             start = stop
 
+    def step(self, start: int, length: int, number: int) -> range:
+        """One of `steps`, or an empty range after the last. Only the last two may be short."""
+        passed = max(number - 1, 0)
+        later = self.steps(start + passed * self.batch_size * self.ranks, length)
+        return next(islice(later, number - passed, None), range(0))
+
     def count(self, start: int, length: int) -> int:
         first = start if self.even else start + self.rank
         return len(range(first, self._end(start, length), self.batch_size * self.ranks))

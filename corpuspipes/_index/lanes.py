@@ -71,6 +71,8 @@ class Laned(Routed[T]):
         return ends, np.append(ends - start - np.cumsum(layout.sizes(start, stop)), 0)
 
     def route(self, positions: Array) -> tuple[None, Array]:
+        if (padding := positions < self.layout.start).any():  # It repeats the epoch's first records, in no lane.
+            return None, np.where(padding, positions, self.route(np.maximum(positions, self.layout.start))[1])
         lanes = self.layout.lanes_of(positions)
         places = self.layout.taken(lanes, positions)
         for number, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):

@@ -1,7 +1,7 @@
 """Interleaves indexes in proportion, by arithmetic alone."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate
@@ -107,11 +107,22 @@ class _Phase(Mix[T]):
         return self.read(range(self.length))
 
 
-class Phases(Concat[T]):
-    """Mixes of given lengths, one after another. The sources repeat as often as those need."""
+def repeated(source: Index[T], count: int) -> Index[T]:
+    """As often as it takes to give `count` records."""
+    return Repeated(source, -(-count // len(source)), None) if count > len(source) else source
 
-    def __init__(self, *passes: Repeated[T], phases: Sequence[tuple[int, Weights]], names: Sequence[object]) -> None:
-        self._sources = sources = [source.first for source in passes]
+
+class Phases(Concat[T]):
+    """Mixes of given lengths, one after another. `supply(source, count)` has the records that they take of a source."""
+
+    def __init__(
+        self,
+        sources: Sequence[Index[T]],
+        phases: Sequence[tuple[int, Weights]],
+        names: Sequence[object],
+        supply: Callable[[int, int], Index[T]],
+    ) -> None:
+        self._sources = sources
         phases = [(length, weights or [Fraction(len(source)) for source in sources]) for length, weights in phases]
         taken = [[0] * len(sources)]
         for length, weights in phases:
@@ -123,11 +134,8 @@ class Phases(Concat[T]):
                 raise CorpusError(
                     f"Source {name!r} of the mix is empty, and cannot give {count:,} records. Leave it out."
                 )
-        repeated = [
-            source.times(-(-count // available)) if count > available else source.first
-            for source, (count, available) in zip(passes, self.usage(), strict=True)
-        ]
-        super().__init__(*(_Phase(repeated, weights, length, taken[i]) for i, (length, weights) in enumerate(phases)))
+        supplied = [supply(number, count) if count else sources[number] for number, count in enumerate(self._counts)]
+        super().__init__(*(_Phase(supplied, weights, length, taken[i]) for i, (length, weights) in enumerate(phases)))
         self.fenced = self.fenced or len(phases) > 1
 
     def usage(self) -> list[tuple[int, int]]:

@@ -1,7 +1,6 @@
 """Indexes made from others by arithmetic on positions."""
 
 import hashlib
-import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from corpuspipes._errors import ParseError
+from corpuspipes._errors import CorpusError, ParseError
 from corpuspipes._index.base import Array, Index, Positions, Routed
 from corpuspipes._index.graph import inputs_first
 from corpuspipes._index.iterators import joined
@@ -163,11 +162,15 @@ class Repeated(Routed[T]):
     def __len__(self) -> int:
         return len(self.first) * self.count
 
-    def times(self, count: int) -> "Repeated[T]":
-        return Repeated(self.first, count, self._reopen)
-
     def part(self, owner: int) -> Index[T]:
-        return self._reopen(owner) if self._reopen else self.first
+        if not (owner and self._reopen):
+            return self.first
+        if len(later := self._reopen(owner)) != len(self.first):
+            raise CorpusError(
+                f"One pass over {self.first.label()} has {len(self.first):,} records, and another has {len(later):,}. "
+                "Give its shuffle a seed=, or save() it before it is repeated."
+            )
+        return later
 
     def get(self, position: int) -> T:
         number, place = divmod(position, len(self.first))
@@ -202,21 +205,16 @@ class Repeated(Routed[T]):
 
 
 class Zip(Index[tuple[Any, ...]]):
-    """Sides of unequal length are an error or, if not `strict`, are cut to the shortest with a warning."""
-
-    def __init__(self, *sides: Index[Any], strict: bool) -> None:
-        self.sides, self.strict = sides, strict
+    def __init__(self, *sides: Index[Any], remedy: str) -> None:
+        """`remedy` is for sides of unequal length."""
+        self.sides, self._remedy = sides, remedy
         self.made_from(*sides)
 
     def __len__(self) -> int:
-        lengths = [len(side) for side in self.sides]
-        if len(set(lengths)) > 1:
+        if len({len(side) for side in self.sides}) > 1:
             counts = ", ".join(f"{side.label()} has {len(side):,}" for side in self.sides)
-            problem = f"Parallel sides need the same number of records, but {counts}."
-            if self.strict:
-                raise ParseError(f"{problem} Mend the files, cut the longer side with take(), or pass strict=False.")
-            warnings.warn(f"{problem} The surplus is left out.", stacklevel=2)
-        return min(lengths)
+            raise ParseError(f"Parallel sides need the same number of records, but {counts}. {self._remedy}")
+        return len(self.sides[0])
 
     def get(self, position: int) -> tuple[Any, ...]:
         return tuple([side.get(position) for side in self.sides])

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
-from corpuspipes._errors import StateError
+from corpuspipes._errors import CorpusError, StateError
 from corpuspipes._index.iterators import steady
-from corpuspipes._loaders.ranks import agree, shared_seed
+from corpuspipes._loaders.hosts import VARYING
+from corpuspipes._loaders.ranks import OTHER_SEED, agree, shared_seed
 from corpuspipes._migrations import older_tree
 from corpuspipes._ops.base import Node, Sees
+from corpuspipes._ops.batching import Bucket
+from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.runs import read_runs, seeks_runs
-from corpuspipes._ops.shard import CHOSEN, ShardSpec, loader_seed, pass_seed, stage_seeds
+from corpuspipes._ops.shard import CHOSEN, Run, ShardSpec, loader_seed, pass_seed, stage_seeds
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe, PipeSettings
 from corpuspipes.datapipes._foreign import Foreign, opaque_stage, tree_of
@@ -26,6 +29,7 @@ class Schedule:
     """What a trainer knows of a loader's epochs. This one stands for no trainer."""
 
     deals = False  # Whether the trainer divides the records among the ranks itself.
+    counts = False  # Whether it asks for the length once, and ends every epoch there.
     predicts = False  # Whether it needs them in order.
     step: int | None = None  # The records that it takes from a worker at once, if that is not a batch.
     gap = range(0)  # The positions that it would skip, which need not be read.
@@ -99,10 +103,11 @@ class PipeFeed(Feed, IterableDataset[Any]):
         self.stateful = False  # Then each epoch's seed follows from the last, so that a state decides later epochs too.
         self.in_runs = True  # Where runs are of use.
         self.seed: int | None = None  # Of the latest pass.
+        self.run: Run | None = None  # And its place in the run.
         self.replays = False  # Whether the next pass is that one again.
         self._has_warned = False
         self._trees: dict[bool, Node] = {}
-        self._seed_for_workers: torch.Tensor | None = None
+        self._seeds_for_workers: torch.Tensor | None = None
 
     def remade(self) -> Self:
         return type(self)(self.source, self.shuffle)
@@ -114,7 +119,7 @@ class PipeFeed(Feed, IterableDataset[Any]):
         return iter(source)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_trees": {}, "_seed_for_workers": None}
+        return vars(self) | {"_trees": {}, "_seeds_for_workers": None}
 
     def tree(self, loader: DataLoader[Any]) -> Node:
         tree = self._present_tree(loader)
@@ -164,24 +169,27 @@ class PipeFeed(Feed, IterableDataset[Any]):
         if (loader.num_workers > 1 or world()[0] > 1 or self.shuffle) and (stage := opaque_stage(tree)):
             self._tell_of(stage)
         drawn = 0 if schedule.deals else shared_seed(loader.generator)
-        self.seed, self.replays = self._next_seed(own, drawn), False
+        (self.seed, self.run), self.replays = self._next_pass(own, drawn), False
         if world()[0] > 1 and not schedule.deals:
             agree(drawn, [node.op.outline() for node in tree.walk()])
+            if self.shuffle or (self.shuffle is None and tree.varies):
+                agree((drawn, "seed"), self.seed, OTHER_SEED)
         if loader.num_workers > 1:
             tree.pin()
         if loader.persistent_workers:  # They keep the first pass that they were given.
-            if self._seed_for_workers is None:
-                self._seed_for_workers = torch.zeros(8, dtype=torch.uint8).share_memory_()
-            self._seed_for_workers.numpy().view("u8")[0] = self.seed
+            if self._seeds_for_workers is None:
+                self._seeds_for_workers = torch.zeros(24, dtype=torch.uint8).share_memory_()
+            self._seeds_for_workers.numpy().view("u8")[:] = self.seed, *self.run
         return Pass(
             Portable([*tree.walk(), self.source]),  # From the sources up, or pickle would recurse along the chain.
-            self.seed if self._seed_for_workers is None else self._seed_for_workers,
+            (self.seed, *self.run) if self._seeds_for_workers is None else self._seeds_for_workers,
             own.shuffle if self.shuffle is None else self.shuffle,
             *world(),
             loader.num_workers,
             self.runs(loader),
             schedule.gap,
             schedule.last_step,
+            schedule.counts,
             as_torch=passes_shards_to_foreign_stages(tree) and not (schedule.deals and world()[0] > 1),
         )
 
@@ -197,19 +205,20 @@ class PipeFeed(Feed, IterableDataset[Any]):
                 stacklevel=2,
             )
 
-    def _next_seed(self, own: PipeSettings, drawn: int) -> int:
-        """It follows from the epoch wherever that is known, since a resume cannot rewind torch's generator."""
+    def _next_pass(self, own: PipeSettings, drawn: int) -> tuple[int, Run]:
+        """Its seed follows from the epoch wherever that is known, since a resume cannot rewind torch's generator."""
         if self.replays and self.seed is not None:
-            return self.seed
+            return self.seed, self.run or Run(0, 0)
+        run = own.named_run()
         if (told := self.schedule.epoch_and_seed()) is not None:
-            seed = loader_seed(told[1] if own.seed is None else own.seed, max(told[0], own.epoch or 0))
-        elif own.epoch is not None:
-            seed = loader_seed(own.seed or 0, own.epoch)
-        elif self.stateful:
-            seed = loader_seed(drawn if self.seed is None else self.seed, "next")
+            run = Run(told[1] if own.seed is None else own.seed, max(told[0], own.epoch or 0))
+        if run is not None:
+            seed = loader_seed(*run)
         else:
-            return drawn
-        return seed if self.in_runs else seed % CHOSEN  # So that a state tells how it was read.
+            seed = loader_seed(drawn if self.seed is None else self.seed, "next") if self.stateful else drawn
+            run = self.run.following(seed) if self.run else Run(seed, 0)
+        # So that a state tells how it was read. A user's seed may be negative, or too long to hand to workers.
+        return seed if self.in_runs else seed % CHOSEN, run._replace(seed=run.seed % 2**64)
 
 
 def passes_shards_to_foreign_stages(tree: Node) -> bool:
@@ -221,7 +230,7 @@ class Pass(IterableDataset[Any]):
     """One epoch of one loader on one rank. Each worker gets a copy, and reads its own shard."""
 
     nodes: Portable  # The tree's, and then the pipe.
-    seed: int | torch.Tensor
+    seeds: tuple[int, int, int] | torch.Tensor  # The pass's, and then its `Run`.
     shuffle: bool | None
     ranks: int
     rank: int
@@ -229,6 +238,7 @@ class Pass(IterableDataset[Any]):
     runs: Runs | None
     gap: range
     last_step: torch.Tensor | None
+    is_counted: bool  # Whether it must have as many records as `len` said.
     as_torch: bool  # Whether a foreign graph's stages get the seeds that torch would give them.
 
     @property
@@ -238,17 +248,25 @@ class Pass(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         tree, info, runs = self.nodes.value[-2], get_worker_info(), self.runs
         worker, workers = (info.id, self.workers) if info and self.workers else (0, 1)
-        seed = self.seed if isinstance(self.seed, int) else int(self.seed.numpy().view("u8")[0])
+        seed, *run = self.seeds if isinstance(self.seeds, tuple) else self.seeds.numpy().view("u8").tolist()
         first = next(stage_seeds(seed))
         count, number = runs[1:] if runs else (self.ranks * workers, worker * self.ranks + self.rank)
-        shard = ShardSpec.of(pass_seed(first), self.shuffle, count, number)
+        shard = ShardSpec.of(pass_seed(first), self.shuffle, count, number, Run(*run))
         if self.as_torch:
             alike = first if seed >= CHOSEN else None
             shard = replace(shard, seeds=tree.op.seeds_as_torch(tree, stage_seeds(seed), alike))
+        if self.is_counted:
+            _require_length(tree, ShardSpec.of(shard.seed, self.shuffle, run=Run(*run)))
         if runs is None:
             return steady(tree.read(shard))
         records = read_runs(tree, shard, runs.length, worker, workers, self.gap)
         return steady(records if self.last_step is None else _noting_rest(records, runs.length, self.last_step))
+
+
+def _require_length(tree: Node, shard: ShardSpec) -> None:
+    regroups = any(node.varies and isinstance(node.op, Pack | Bucket) for node in tree.walk())
+    if regroups and tree.seeks and (found := len(tree.index_for(shard))) != (promised := tree.count()):
+        raise CorpusError(f"This epoch has {found:,} records, and the trainer expects {promised:,}. {VARYING}")
 
 
 def _noting_rest(records: Iterable[Any], step: int, note: torch.Tensor) -> Iterator[Any]:

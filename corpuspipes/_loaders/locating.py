@@ -1,38 +1,50 @@
 """Where the records of one of a loader's batches came from."""
 
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
+from corpuspipes._errors import StateError
+from corpuspipes._index.base import Index
 from corpuspipes._index.dealing import Dealer, dealt
 from corpuspipes._index.lanes import Layout, in_lanes
-from corpuspipes._loaders.order import Order
-from corpuspipes._loaders.workers import Task
-
-
-class Begun(NamedTuple):
-    """How a loop over an epoch began. A resumed one may cut the epoch into steps at other places."""
-
-    position: int
-    lanes: tuple[Layout, ...]
+from corpuspipes._loaders.workers import as_run
 
 
 def origins_in_step(
-    order: Order, dealer: Dealer, epoch: int, begun: Begun, number: int, runs: bool
+    index: Index[object], dealer: Dealer, layouts: Sequence[Layout], number: int
 ) -> list[list[tuple[str, int]]]:
-    """Steps are numbered as trainers do it: the last of an epoch has the same number, wherever the loop began."""
-    length, steps = len(order), dealer.count(0, len(order))
-    if not 0 <= number < steps:
+    """Steps are counted as they were taken, each with the ranks and the batch size of its time."""
+    length, before, used = len(index), 0, 1
+    for layout, later in pairwise(layouts):
+        then = replace(_dealer_of(layout, dealer), rank=0)
+        steps = -((layout.start - later.start) // (layout.batch * layout.ranks))
+        if then.step(layout.start, length, steps - 1).stop != later.start:
+            raise StateError(
+                "This epoch began with another batch size, which its state does not tell, so its steps cannot be "
+                "counted. Ask a new loader that has the ranks and the batch size of that time."
+            )
+        if number < before + steps:
+            break
+        before, used = before + steps, used + 1
+    layout = layouts[used - 1]
+    dealer = _dealer_of(layout, dealer)
+    if dealer.rank >= dealer.ranks:
+        raise StateError(f"Step {number} was taken by {dealer.ranks} ranks, and this is rank {dealer.rank}. Ask those.")
+    if not 0 <= number < (steps := before + dealer.count(layout.start, length)):
         raise IndexError(
             f"An epoch has {steps:,} steps, counted from 0, and no step {number}. Set epoch= for the rest."
         )
-    done = steps - dealer.count(begun.position, length)
-    start, skipped = (begun.position, number - done) if number >= done else (0, number)
-    step = next(islice(dealer.steps(start, length), skipped, None))
-    lanes = tuple(layout for layout in begun.lanes if layout.start <= step.start)
-    task = Task(epoch, step, dealer.ranks, dealer.rank, lanes, 0)
-    task = task.as_run() if runs else task
-    index = in_lanes(order.open(epoch), lanes)
-    positions = np.array([position for piece in dealt(index, task.step, task.ranks, task.rank) for position in piece])
+    share = dealer.step(layout.start, length, number - before), dealer.ranks, dealer.rank
+    index = in_lanes(index, layouts[:used])
+    positions = np.array(
+        [place for piece in dealt(index, *(as_run(*share) if layout.runs else share)) for place in piece]
+    )
     return index.locate(positions % length).lists(len(positions))
+
+
+def _dealer_of(layout: Layout, now: Dealer) -> Dealer:
+    even = "pad" if layout.runs and now.even == "share" else now.even
+    return replace(now, batch_size=layout.batch, ranks=layout.ranks, even=even)

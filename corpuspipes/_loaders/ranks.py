@@ -6,7 +6,7 @@ from typing import Any
 import torch.distributed
 
 from corpuspipes._arguments import at_least
-from corpuspipes._errors import FileChanged
+from corpuspipes._errors import CorpusError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes.datapipes._base import random_seed
 from corpuspipes.datapipes._torch_private import first_value, world
@@ -14,17 +14,22 @@ from corpuspipes.datapipes._torch_private import first_value, world
 _occasions = Counter[str]()
 
 
-def agree(occasion: object, outline: object) -> None:
+_OTHER_DATA = (
+    "finds other files or another number of records",
+    "Give every rank the same files, and add none while they start. A shuffle by blocks also needs the same "
+    "num_workers on every rank.",
+)
+OTHER_SEED = "has another seed or epoch", "Give every rank the same. Each gets other records by itself."
+
+
+def agree(occasion: object, outline: object, fault: tuple[str, str] = _OTHER_DATA) -> None:
     """Raise if another rank gave another outline for this occasion. It never waits: the first rank to come sets it."""
     name = digest(occasion)
     _occasions[name] += 1
     ours = digest(outline)
     if first_value(f"corpuspipes/{name}/{_occasions[name]}", ours) != ours:
-        raise FileChanged(
-            f"Rank {world()[1]} finds other files or another number of records than another rank, so "
-            "records would be lost and repeated. Give every rank the same files, and add none while they start. "
-            "A shuffle by blocks also needs the same num_workers on every rank."
-        )
+        kind = FileChanged if fault is _OTHER_DATA else CorpusError
+        raise kind(f"Rank {world()[1]} {fault[0]} than another rank, so records would be lost and repeated. {fault[1]}")
 
 
 def shared_seed(generator: torch.Generator | None) -> int:
@@ -61,10 +66,10 @@ class Ranks:
             )
         return size, rank
 
-    def agree(self, pipe: object, occasion: object, value: int) -> None:
+    def agree(self, pipe: object, occasion: object, value: int, fault: tuple[str, str] = _OTHER_DATA) -> None:
         """Raise if another rank has other data. Ranks that were given as numbers may not be processes at all."""
         if self.now()[0] > 1 and (self._members or not self.chosen):
-            agree((repr(pipe), occasion, self._members), value)
+            agree((repr(pipe), occasion, self._members), value, fault)
 
 
 def _checked(size: int, rank: int | None) -> tuple[int, int]:

@@ -4,24 +4,24 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
 
 from torch.utils.data import default_collate, default_convert
 
 from corpuspipes._arguments import at_least, one_of
-from corpuspipes._errors import StateError
+from corpuspipes._errors import CorpusError, StateError
 from corpuspipes._index.dealing import Dealer
 from corpuspipes._index.iterators import steady
 from corpuspipes._index.lanes import Layout
 from corpuspipes._loaders import state
-from corpuspipes._loaders.hosts import Host, running
-from corpuspipes._loaders.locating import Begun, origins_in_step
+from corpuspipes._loaders.hosts import VARYING, Host, running
+from corpuspipes._loaders.locating import origins_in_step
 from corpuspipes._loaders.order import Order
 from corpuspipes._loaders.patching import require_adapters
-from corpuspipes._loaders.ranks import Ranks
+from corpuspipes._loaders.ranks import OTHER_SEED, Ranks
 from corpuspipes._loaders.sampler import EpochSampler
-from corpuspipes._loaders.workers import Task, Workers
+from corpuspipes._loaders.workers import Task, Workers, as_run
 from corpuspipes._migrations import older_orders
 from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 
@@ -103,7 +103,8 @@ class ResumableLoader(Generic[T]):
         self._host = Host()
         self._pass: object = None
         self._agreed = False
-        self._begun: dict[int, Begun] = {}  # By epoch, the latest last.
+        self._last_epoch: int | None = None  # Of the latest loop.
+        self._promised: int | None = None  # The records for which `len` first answered.
 
     @property
     def epoch(self) -> int:
@@ -162,12 +163,16 @@ class ResumableLoader(Generic[T]):
         return EpochSampler(self)
 
     def __len__(self) -> int:
-        """This rank's batches in a whole epoch."""
-        return self._dealer().count(0, len(self._order))
+        """This rank's batches in the whole of the epoch that it stands in."""
+        self._promised = self._promised or self._length()
+        return self._dealer().count(0, self._length())
+
+    def _length(self) -> int:
+        return self._order.length(self._cursor.epoch)
 
     def __iter__(self) -> Iterator[Any]:
         require_adapters()
-        len(self._order)  # Unreadable data is reported here, and not at the first batch.
+        self._length()  # Unreadable data is reported here, and not at the first batch.
         self._pass = object()
         return steady(self._hand_out(self._pass))
 
@@ -182,39 +187,43 @@ class ResumableLoader(Generic[T]):
         self._require(self._pass is this_pass)
         self._cursor.start_loop(self._unfinished)
         cursor, dealer, runs, host = self._cursor, self._dealer(), self._in_runs(), self._current_host()
-        epoch, start, length = cursor.epoch, cursor.position, len(self._order)
+        epoch, start, length = cursor.epoch, cursor.position, self._length()
         if (run := running.get()) and run.training and epoch not in self._older:
             run.mark_orders()
         if not self._agreed:
             self._ranks.agree(self.dataset, self._order.seed, length)
+            if self._order.is_shuffled:
+                self._ranks.agree(self.dataset, "seed", self._order.seed, OTHER_SEED)
             self._agreed = True
         if cursor.idle:
             cursor.move(epoch, start)
             return
 
-        lanes, stride = self._lanes(), self._size * dealer.ranks * self._workers.count
+        history, stride = self._history(), self._size * dealer.ranks * self._readers.count
+        lanes = history.layouts(epoch) if self._is_laned() else ()
         if lanes:  # A state has one number of workers, which must hold for every rank.
-            self._ranks.agree(self.dataset, "lanes", self._workers.count)
-
-        self._begun.pop(epoch, None)
-        self._begun[epoch] = Begun(start, lanes)
+            self._ranks.agree(self.dataset, "lanes", self._readers.count)
+        if (run and run.training) or self.sampler.fit:
+            self._keep_promise(dealer)
+        self._last_epoch = epoch
 
         def tasks() -> Iterator[Task]:
             for step in dealer.steps(start, length):
-                task = Task(epoch, step, dealer.ranks, dealer.rank, lanes, stride)
-                yield task.as_run() if runs else task
+                share = step, dealer.ranks, dealer.rank
+                yield Task(epoch, length, lanes, stride, *(as_run(*share) if runs else share))
 
         left = dealer.count(start, length)
         if not left:
+            cursor.history = history
             cursor.move(epoch + 1)
         with host.reporting() as progress:
             # The workers run ahead of the training loop, so the position is counted here.
             steps = zip(dealer.steps(start, length), self._workers.read(tasks), strict=True)
             for taken, (step, batch) in enumerate(steps, 1):
-                left, batch = left - 1, host.placed(batch)
+                left, batch, cursor.history = left - 1, host.placed(batch), history
                 if left:
                     cursor.move(epoch, step.stop)
-                    cursor.lanes, cursor.taken = lanes, taken
+                    cursor.taken = taken
                     yield batch
                     self._require(self._pass is this_pass and (cursor.epoch, cursor.position) == (epoch, step.stop))
                     cursor.taken = 0  # If the next cannot be read, that has ended the loop, and another may go on.
@@ -227,6 +236,14 @@ class ResumableLoader(Generic[T]):
                 yield batch
                 if self._pass is not this_pass:
                     return
+
+    def _keep_promise(self, dealer: Dealer) -> None:
+        """A trainer asks for the length once, and ends every epoch there."""
+        steps, promised = (dealer.count(0, length) for length in (self._length(), self._promised or self._length()))
+        if steps != promised:
+            raise CorpusError(
+                f"Epoch {self.epoch} has {steps:,} batches, and the trainer expects {promised:,}. {VARYING}"
+            )
 
     @staticmethod
     def _require(current: bool) -> None:
@@ -250,15 +267,16 @@ class ResumableLoader(Generic[T]):
             >>> loader.locate(1)
             [[('...abcd.txt', 2)], [('...abcd.txt', 3)]]
         """
-        cursor, dealer, runs = self._cursor, self._dealer(), self._in_runs()
         if epoch is None:
-            epoch = cursor.epoch - (cursor.position == 0 and [*self._begun][-1:] == [cursor.epoch - 1])
-        begun = self._begun.get(at_least(0, "epoch", epoch))
-        if begun is None and epoch == cursor.epoch:
-            begun = Begun(cursor.position, self._lanes())
-        begun = begun or Begun(0, (Layout(0, dealer.ranks, self._workers.count, self._size, runs),))
-        order = self._older.get(epoch, self._readers).order
-        return origins_in_step(order, dealer, epoch, begun, operator.index(step), runs)
+            epoch = self.epoch - (self._cursor.position == 0 and self._last_epoch == self.epoch - 1)
+        index = self._older.get(at_least(0, "epoch", epoch), self._readers).order.open(epoch)
+        history = self._history()
+        if self._cursor.resumed and epoch < history.entries[0][0]:
+            raise StateError(
+                f"The loaded state does not tell how epoch {epoch} was cut into steps. Ask a new loader that has the "
+                "ranks and the batch size of that time."
+            )
+        return origins_in_step(index, self._dealer(), history.layouts(epoch), operator.index(step))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do.
@@ -294,7 +312,9 @@ class ResumableLoader(Generic[T]):
         order = next((one for one in chain([first], orders) if not one.difference(settings)), None)
         if order is None:
             raise StateError(f"{first.difference(settings)} Resume with the same data, seed and shuffle.")
-        if cursor.position and not cursor.lanes and order.open(cursor.epoch).laned:
+        if cursor.position and cursor.position > order.length(cursor.epoch):
+            raise state.damaged(state_dict)
+        if cursor.position and not cursor.history.entries and order.open(cursor.epoch).laned:
             raise StateError(
                 "This state lacks the lanes of its shuffle by blocks, which torch.distributed.checkpoint dropped from "
                 "states of version 1. Load one from the end of an epoch, or start this epoch again with set_epoch."
@@ -303,8 +323,8 @@ class ResumableLoader(Generic[T]):
         if cursor.position:
             self._finish_in(order)
         # A larger batch with drop_last may find no step left. Ranks must agree on that, so ask as rank 0.
-        if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, len(self._order)):
-            cursor.epoch, cursor.position, cursor.lanes = cursor.epoch + 1, 0, ()
+        if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, self._length()):
+            cursor.epoch, cursor.position = cursor.epoch + 1, 0
 
     def _older_orders(self) -> Iterator[Order]:
         now = self._readers.order
@@ -321,11 +341,14 @@ class ResumableLoader(Generic[T]):
     def _gathered(self) -> bool:
         return self._current_host().gathers(self._cursor.runs)
 
-    def _lanes(self) -> tuple[Layout, ...]:
-        if not self._order.open(self._cursor.epoch).laned:
-            return ()
-        now = Layout(self._cursor.position, self._ranks.now()[0], self._workers.count, self._size, self._in_runs())
-        return self._cursor.lanes_for(now)
+    def _is_laned(self) -> bool:
+        return self._order.open(self.epoch).laned
+
+    def _history(self) -> state.History:
+        """As it is if the run goes on from here. Only lanes depend on the workers."""
+        workers = self._readers.count if self._is_laned() else 1
+        now = Layout(self._cursor.position, self._ranks.now()[0], workers, self._size, self._in_runs())
+        return self._cursor.history.going_on(self.epoch, now)
 
     def _in_runs(self) -> bool:
         return self._even is not None and self._gathered()
@@ -335,11 +358,11 @@ class ResumableLoader(Generic[T]):
         return Dealer(self._size, *self._ranks.now(), self._drop_last, even)
 
     def _batches_left(self) -> int:
-        return self._dealer().count(self._cursor.position, len(self._order))
+        return self._dealer().count(self._cursor.position, self._length())
 
     def _seek(self, batches: int) -> None:
         if batches and (run := running.get()) and run.has_older_orders():
             self._finish_in(next(self._older_orders(), self._readers.order))
-        step = next(islice(self._dealer().steps(0, len(self._order)), batches, None))
-        self._cursor.move(self._cursor.epoch, step.start)
-        self._cursor.lanes = ()
+        self._cursor.move(self.epoch)
+        self._cursor.history = self._history()
+        self._cursor.move(self.epoch, self._dealer().step(0, self._length(), batches).start)

@@ -12,7 +12,36 @@ from corpuspipes._migrations import upgraded_state
 VERSION = 2
 
 # All that varies is in one string, because torch.distributed.checkpoint drops the keys that a fresh state lacks.
-_DATA = re.compile(r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<lanes>(?: lane=\d+(?:,\d+){4})*)")
+_DATA = re.compile(r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<dealt>(?: dealt=\d+(?:,\d+){5})*)")
+
+
+@dataclass(frozen=True)
+class History:
+    """Each layout of readers that the run has had, with the epoch in which it began."""
+
+    entries: tuple[tuple[int, Layout], ...] = ()
+
+    def before(self, epoch: int, position: int) -> "History":
+        entries = self.entries
+        while entries and (entries[-1][0], entries[-1][1].start) >= (epoch, position):
+            entries = entries[:-1]
+        return self if entries is self.entries else History(entries)
+
+    def going_on(self, epoch: int, layout: Layout) -> "History":
+        """If nothing is known, it has been this layout all along."""
+        known = self if self.entries else History(((epoch, layout._replace(start=0)),))
+        last = known.layouts(epoch)[-1]
+        same = last[1:] == layout[1:] and (layout.start - last.start) % (layout.batch * layout.ranks) == 0
+        return known if same else History((*known.entries, (epoch, layout)))
+
+    def layouts(self, epoch: int) -> tuple[Layout, ...]:
+        """Those of one epoch, from its position 0."""
+        earlier = [
+            self.entries[0][1],
+            *(layout for began, layout in self.entries if (began, layout.start) <= (epoch, 0)),
+        ]
+        later = (layout for began, layout in self.entries if began == epoch and layout.start)
+        return earlier[-1]._replace(start=0), *later
 
 
 @dataclass
@@ -26,7 +55,7 @@ class Cursor:
     just_loaded: bool = False  # And nothing has moved the cursor since.
     idle: bool = False  # The next loop is for an epoch that the loaded state has finished.
     runs: bool | None = None  # Whether the loaded state's ranks took runs of positions, and not every n-th.
-    lanes: tuple[Layout, ...] = ()  # For a shuffle by blocks, the layouts of readers that this epoch was dealt to.
+    history: History = History()
     taken: int = 0  # The batches of a loop that has not come to its end.
     began: int = 0  # That loop's first position.
     has_peeked: bool = False
@@ -34,13 +63,7 @@ class Cursor:
     def move(self, epoch: int, position: int = 0) -> None:
         self.taken = 0
         self.epoch, self.position, self.just_loaded, self.idle = epoch, position, False, False
-        self.lanes = tuple(layout for layout in self.lanes if layout.start < position)
-
-    def lanes_for(self, layout: Layout) -> tuple[Layout, ...]:
-        """The epoch's layouts, if it goes on from here in this one."""
-        *earlier, last = self.lanes or [layout._replace(start=0)]
-        same = last[1:] == layout[1:] and (layout.start - last.start) % (layout.batch * layout.ranks) == 0
-        return (*earlier, last) if same else (*earlier, last, layout)
+        self.history = self.history.before(epoch, position)
 
     def start_loop(self, unfinished: str | None) -> None:
         """Settle what the last loop left: a first look at one batch is rewound, and any other needs the user's word."""
@@ -70,8 +93,10 @@ class Cursor:
 
 def stored(cursor: Cursor, settings: Mapping[str, Any], runs: bool, older: bool) -> dict[str, Any]:
     """The state. `settings` are the values that decide the order, which is `older` if an earlier release began it."""
-    lanes = "".join(f" lane={','.join(str(int(value)) for value in layout)}" for layout in cursor.lanes)
-    data = f"{settings['data']}{' older' * older}{' runs' * runs}{lanes}"
+    # Between epochs, a run that never changed its readers has a state that says nothing of them.
+    entries = cursor.history.entries if cursor.position or len(cursor.history.entries) > 1 else ()
+    dealt = (",".join(str(int(value)) for value in (epoch, *layout)) for epoch, layout in entries)
+    data = " dealt=".join([f"{settings['data']}{' older' * older}{' runs' * runs}", *dealt])
     return {"version": VERSION, **settings, "data": data, "epoch": cursor.epoch, "position": cursor.position}
 
 
@@ -85,17 +110,17 @@ def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool]:
         )
     epoch, position, records, data = (state.get(key) for key in ("epoch", "position", "records", "data"))
     if not (isinstance(epoch, int) and isinstance(position, int) and isinstance(records, int)):
-        raise _damaged(state)
-    if not (epoch >= 0 <= position <= records and (words := _DATA.fullmatch(str(data)))):
-        raise _damaged(state)
-    rows = [list(map(int, lane.split(","))) for lane in words["lanes"].split(" lane=")[1:]]
-    lanes = tuple(Layout(start, ranks, workers, batch, bool(runs)) for start, ranks, workers, batch, runs in rows)
-    starts = [*(layout.start for layout in lanes), position]
-    if lanes and (starts[0] or starts != sorted(set(starts)) or not all(min(row[1:4]) for row in rows)):
-        raise _damaged(state)
-    cursor = Cursor(epoch, position, resumed=True, just_loaded=True, runs=bool(words["runs"]), lanes=lanes)
+        raise damaged(state)
+    if not (epoch >= 0 <= position and (words := _DATA.fullmatch(str(data)))):
+        raise damaged(state)
+    rows = [list(map(int, entry.split(","))) for entry in words["dealt"].split(" dealt=")[1:]]
+    starts = [*((row[0], row[1]) for row in rows), (epoch, position)]
+    if starts != sorted(set(starts)) or (rows and rows[0][1]) or not all(min(row[2:5]) for row in rows):
+        raise damaged(state)
+    history = History(tuple((began, Layout._make([*numbers, bool(runs)])) for began, *numbers, runs in rows))
+    cursor = Cursor(epoch, position, resumed=True, just_loaded=True, runs=bool(words["runs"]), history=history)
     return cursor, {**state, "data": words["hash"]}, bool(words["older"])
 
 
-def _damaged(state: Mapping[str, Any]) -> StateError:
+def damaged(state: Mapping[str, Any]) -> StateError:
     return StateError(f"The state is damaged: {dict(state)!r:.300}. Load an earlier one.")

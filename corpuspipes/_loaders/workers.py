@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from corpuspipes._errors import CorpusError
 from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._loaders.ahead import ReadAhead
 from corpuspipes._loaders.order import Order
@@ -17,16 +18,18 @@ class Task(NamedTuple):
     """One batch: what `dealt` gives a rank of these positions."""
 
     epoch: int
+    length: int  # Of that epoch.
+    lanes: tuple[Layout, ...]
+    stride: int  # From this step to the same worker's next.
     step: range
     ranks: int
     rank: int
-    lanes: tuple[Layout, ...]
-    stride: int  # From this step to the same worker's next.
 
-    def as_run(self) -> "Task":
-        """With adjacent positions for each rank, so that the ranks' batches, joined, are in order."""
-        size = len(self.step) // self.ranks
-        return self._replace(step=self.step[self.rank * size : (self.rank + 1) * size], ranks=1, rank=0)
+
+def as_run(step: range, ranks: int, rank: int) -> tuple[range, int, int]:
+    """The same share as adjacent positions, so that the ranks' batches, joined, are in order."""
+    size = len(step) // ranks
+    return step[rank * size : (rank + 1) * size], 1, 0
 
 
 class Batches(Dataset[Any]):
@@ -41,14 +44,25 @@ class Batches(Dataset[Any]):
             seed_all(self._order.seed, task.epoch, task.rank, task.step.start)
         if self._opened is None or self._opened[0] != (task.epoch, task.lanes):
             index = in_lanes(self._order.open(task.epoch), task.lanes)
+            if len(index) != task.length:
+                raise _miscounted(f"Epoch {task.epoch}", len(index), task.length)
             # A function of many records at once would be given those of later batches.
             batched = any(isinstance(node.op, MapOneToOne) for node in self._order.tree.walk())
             self._opened = (task.epoch, task.lanes), ReadAhead(index, 1 if batched else index.chunk)
         records = self._opened[1].batch(task.step, task.ranks, task.rank, task.stride)
+        if len(records) != (due := len(task.step[task.rank :: task.ranks])):
+            raise _miscounted(f"The batch at position {task.step.start:,}", len(records), due)
         return records if self._batched else records[0]
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_opened": None}
+
+
+def _miscounted(what: str, found: int, due: int) -> CorpusError:
+    return CorpusError(
+        f"{what} has {found:,} records as it is read, and was counted with {due:,}. If a function before pack() "
+        "draws random numbers, save() its results first."
+    )
 
 
 class _Sampler:

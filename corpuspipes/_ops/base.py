@@ -20,10 +20,12 @@ from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._index.shuffling import within_fences
 from corpuspipes._ops.generators import alike_everywhere
 from corpuspipes._ops.shard import Epoch, ShardSpec, pass_seed
+from corpuspipes._ops.vocabulary import Vocabulary, common_to
 from corpuspipes._ops.wording import call, shortened
 
 BUFFER = 10_000
 DropOrPad = Literal["drop", "pad"]
+Permute = Callable[[Index[Any], int], Index[Any]]  # Shuffles records by a seed.
 
 
 class Sees(Enum):
@@ -59,6 +61,7 @@ class Op:
     shuffles = 0  # How many seeds it takes as a stream.
     run: int | None = None  # How many adjacent records make each result, if that is fixed.
     holds_tokens = False  # Whether it is a source whose leaves give `tokens`.
+    keeps_ids = False  # Whether its results hold its records' token ids as they are, although it is more than a move.
     unseen_code: str | None = None  # What it runs that a recipe cannot describe.
 
     def stream(self, records: Iterator[Any], /) -> Iterator[Any]:
@@ -87,9 +90,18 @@ class Op:
         """What `even_shards` asked for."""
         return next((each.even for each in node.inputs[: None if node.seeks else 1] if each.even), None)
 
+    def vocabulary(self, node: "Node") -> Vocabulary | None:
+        """That of its records' token ids, if it is known. A user's function may have changed them."""
+        known = [(each, each.vocabulary) for each in node.inputs if each.vocabulary is not None]
+        return common_to(known) if self.keeps_ids or self.origin is Origin.MOVED else None
+
     def is_endless(self, node: "Node") -> bool:
         endless = [not each.seeks and each.op.is_endless(each) for each in node.inputs]
         return any(endless) and (self.sees is not Sees.WHOLE or all(endless))
+
+    def shuffling_inputs(self, permute: Permute) -> "Op | None":
+        """A mix gives the op that it becomes when it is shuffled."""
+        return None
 
     def open(self, node: "Node", epoch: Epoch) -> Index[Any]:
         return self.index(*(each.open(epoch) for each in node.inputs))
@@ -123,6 +135,10 @@ class Op:
     def outline(self) -> object:
         """A source gives plain values that differ between ranks which see different corpora."""
         return None
+
+    def seal(self) -> Sequence[int]:
+        """A source whose index knows its files only by samples gives their checksums, for a loader's state."""
+        return ()
 
     def arguments(self) -> dict[str, Any]:
         """Without those that have their default. A field's metadata has its public name, if a method has that too."""
@@ -163,6 +179,7 @@ class Node:
         self.seeks: bool = not streams and all(each.seeks for each in inputs) and op.seeks(inputs)
         self.varies: bool = op.varies(self)
         self.even: DropOrPad | None = op.evens(self)
+        self.vocabulary: Vocabulary | None = op.vocabulary(self)
 
     def __repr__(self) -> str:
         texts: dict[Node, str] = {}
@@ -181,16 +198,36 @@ class Node:
         """The same stage on other inputs."""
         return Node(self.op, *inputs, streams=streams or not self.seeks)
 
-    def open(self, epoch: Epoch, shuffled: bool = False) -> Index[Any]:
-        """The records of a seekable tree in that epoch's order, and then shuffled as a loader does it."""
+    def open(self, epoch: Epoch, permute: Permute | None = None) -> Index[Any]:
+        """The records of a seekable tree in that epoch's order, and then shuffled by `permute`."""
+        if permute is not None:
+            tree, is_mix = self.shuffling_mixes(permute)
+            index, seed = tree.open(epoch), None if is_mix else epoch.seed_for(object())
+            return index if seed is None else permute(index, seed)
         opened = epoch.opened
         # Once an epoch, however often a node is used, and from the sources up, so that no call goes deep.
         if self not in opened:
             for node in self.walk(lambda node: node.inputs if node.op.passes_epoch and node not in opened else ()):
                 if node not in opened:
                     opened[node] = node.op.open(node, epoch)
-        seed = epoch.seed_for(object()) if shuffled else None
-        return opened[self] if seed is None else within_fences(opened[self], seed)
+        return opened[self]
+
+    def shuffling_mixes(self, permute: Permute) -> tuple["Node", bool]:
+        """This tree, where each mix that a shuffle reaches shuffles its sources. And whether that is all it needs."""
+
+        def reached(node: Node) -> Sequence[Node]:
+            op = node.op
+            keeps_all = op.origin is Origin.MOVED and op.passes_epoch and not op.picks
+            return node.inputs if op.sees is Sees.EACH or keeps_all else ()
+
+        found: dict[Node, tuple[Node, bool]] = {}
+        for node in self.walk(reached):
+            if mix := node.op.shuffling_inputs(permute):
+                found[node] = Node(mix, *node.inputs), True
+            elif any(each in found for each in reached(node)):
+                inputs, are_mixes = zip(*(found.get(each, (each, False)) for each in node.inputs), strict=True)
+                found[node] = node.over(inputs), are_mixes == (True,)
+        return found.get(self, (self, False))
 
     def read(self, shard: ShardSpec) -> Iterator[Any]:
         return joined(map(self._read_by_position, [shard])) if self.seeks else self.op.read(self, shard)
@@ -210,11 +247,12 @@ class Node:
             node.op.pin(node)
 
     def index_for(self, shard: ShardSpec) -> Index[Any]:
+        tree, is_mix = (self, False) if shard.record_seed is None else self.shuffling_mixes(within_fences)
         if self in shard.seeds:
-            index = self.open(Epoch(pass_seed(shard.seeds[self], shard.passes)))
+            index = tree.open(Epoch(pass_seed(shard.seeds[self], shard.passes)))
         else:
-            index = self.open(shard.epoch, shard.shuffled)
-        return index if shard.record_seed is None else within_fences(index, shard.record_seed)
+            index = tree.open(shard.epoch, within_fences if shard.shuffled else None)
+        return index if shard.record_seed is None or is_mix else within_fences(index, shard.record_seed)
 
     def share_of(self, records: Iterator[Any], shard: ShardSpec) -> Iterator[Any]:
         """A reader's share of all this node's records, where those can only be counted off."""

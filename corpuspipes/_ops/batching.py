@@ -27,7 +27,7 @@ class Batch(Op):
     wrapper_class: Callable[[list[Any]], Any] = field(repr=False)
     batch_size: int
     drop_last: bool = False
-    name, sees, origin = "batch", Sees.GROUPS, Origin.SINCE
+    name, sees, origin, keeps_ids = "batch", Sees.GROUPS, Origin.SINCE, True
 
     @property
     def run(self) -> int:  # type: ignore[override]
@@ -70,7 +70,7 @@ class Bucket(Op):
     pool_size: int = 4096
     shuffle: bool = True
     memo: Memo = field(default_factory=Memo, repr=False)
-    name, sees, shuffles = "bucket_by_length", Sees.GROUPS, 1
+    name, sees, shuffles, keeps_ids = "bucket_by_length", Sees.GROUPS, 1, True
 
     def __post_init__(self) -> None:
         if self.batch_size is None and self.max_tokens is None:

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from corpuspipes._index.base import Index
-from corpuspipes._index.blocks import windows_shuffled
-from corpuspipes._index.shuffling import within_fences
+from corpuspipes._index.blocks import reshuffled
 from corpuspipes._ops.base import Node, Op, Origin, Sees, buffer_shuffled
 from corpuspipes._ops.cutting import Cut
-from corpuspipes._ops.shard import Epoch, ShardSpec
+from corpuspipes._ops.shard import Epoch, Run, ShardSpec
 
 
 @dataclass(frozen=True, eq=False)
 class Frozen(Op):
-    """Cuts its input's one fixed order, and shuffles the result anew. With a `seed`, it cuts that epoch's instead."""
+    """Cuts its input's one fixed order, and shuffles the result anew. With `run_at`, it cuts that epoch's instead."""
 
     cut: Cut
-    seed: int | None
+    run_at: Run | None
     follows: Node | None  # The shuffle whose seed it takes, so that like cuts of one shuffle stay in step.
     sees, origin, passes_epoch = Sees.WHOLE, Origin.MOVED, False
 
@@ -33,15 +32,14 @@ class Frozen(Op):
         return self.cut.is_endless(node)
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
-        if (key := (node.inputs[0], self.seed)) not in epoch.cut_from:
-            epoch.cut_from[key] = node.inputs[0].open(epoch.before_cut(self.seed))
+        if (key := (node.inputs[0], self.run_at)) not in epoch.cut_from:
+            epoch.cut_from[key] = node.inputs[0].open(epoch.before_cut(self.run_at))
         chosen = self.cut.index(epoch.cut_from[key])
-        if (seed := self._next_seed(epoch)) is None:
-            return chosen
-        return windows_shuffled(chosen, seed) if chosen.laned else within_fences(chosen, seed)
+        return chosen if (seed := self._next_seed(epoch)) is None else reshuffled(chosen, seed)
 
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
-        records = self.cut.stream(node.inputs[0].read(ShardSpec(self.seed or 0, shard.epoch.before_cut(self.seed))))
+        before = shard.epoch.before_cut(self.run_at)
+        records = self.cut.stream(node.inputs[0].read(ShardSpec(before.seed or 0, before)))
         if (seed := self._next_seed(shard.epoch)) is not None:
             records = buffer_shuffled(records, random.Random(seed))
         return node.share_of(records, shard)
@@ -56,18 +54,18 @@ class Frozen(Op):
         self.cut.pin(node)
 
     def recipe(self) -> Mapping[str, Any]:
-        return {**self.cut.recipe(), "epoch_seed": self.seed}
+        return {**self.cut.recipe(), "epoch_seed": self.run_at and self.run_at.epoch_seed()}
 
     def describe(self, inputs: Sequence[str]) -> str:
         return self.cut.describe(inputs)
 
 
-def cut_of(tree: Node, cut: Cut, seed: int | None) -> Node:
-    """`seed` is that of the epoch to which the user has set the tree, if any."""
+def cut_of(tree: Node, cut: Cut, run: Run | None) -> Node:
+    """`run` has the epoch to which the user has set the tree, if any."""
     if not tree.varies:
         return Node(cut, tree)
     shuffles = [node.op.follows if isinstance(node.op, Frozen) else node for node in reordering(tree)]
-    return Node(Frozen(cut, seed, shuffles[0] if shuffles and seed is None else None), tree)
+    return Node(Frozen(cut, run, shuffles[0] if shuffles and run is None else None), tree)
 
 
 def unfrozen(op: Op) -> Op:

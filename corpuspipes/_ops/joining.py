@@ -1,23 +1,20 @@
 """The stages that make one pipe of several, or of several passes over one."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, field
 from itertools import count, islice, zip_longest
 from typing import Any
 
 from corpuspipes._errors import CorpusError, ParseError
-from corpuspipes._index import mixing, views
+from corpuspipes._index import views
 from corpuspipes._index.base import Index
 from corpuspipes._index.iterators import joined
 from corpuspipes._ops.base import Node, Op, Origin, Sees
 from corpuspipes._ops.freezing import are_in_step
 from corpuspipes._ops.mapping import Alias
 from corpuspipes._ops.shard import Epoch, ShardSpec
-from corpuspipes._ops.wording import call
 
 _END = object()
-_UNEQUAL = "Mend the data, or cut the longer side with take(). To end with the shortest, pass strict=False."
 
 
 class Concat(Op):
@@ -50,10 +47,9 @@ def concatenated(first: Node, *rest: Node) -> Node:
 
 @dataclass(frozen=True, eq=False)
 class Zip(Op):
-    """Sides of unequal length are an error, or else are cut to the shortest: with a warning, or quietly."""
-
-    unequal: str = "raise"
-    finite: tuple[int, ...] = ()  # The sides that must end together.
+    strict: bool = True  # Whether sides of unequal length are an error, and are not cut to the shortest.
+    finite: tuple[int, ...] = field(default=(), repr=False)  # The sides that must end together.
+    remedy = "Mend the data, or cut the longer side with take(). To end with the shortest, pass strict=False."
     name, sees, origin = "zip", Sees.WHOLE, Origin.LATEST
 
     @classmethod
@@ -64,11 +60,11 @@ class Zip(Op):
                 "The sides of this zip are shuffled apart, so its pairs would be wrong. Pair first and then shuffle, "
                 "as in a.zip(b).shuffle(). If any pairs will do, pass strict=False."
             )
-        return cls("raise", tuple(finite)) if strict else cls("cut")
+        return cls(True, tuple(finite)) if strict else cls(False)
 
     @property
     def picks(self) -> bool:  # type: ignore[override]
-        return self.unequal == "cut"
+        return not self.strict
 
     def stream(self, *sides: Iterator[Any]) -> Iterator[Any]:
         ended: list[int] = []
@@ -80,21 +76,25 @@ class Zip(Op):
         yield from zip(*map(noting_end, range(len(sides))), strict=False)
         # Those before the one that ended have each given a record more.
         if longer := [n for n in self.finite if n < ended[0] or next(sides[n], _END) is not _END]:
-            raise ParseError(f"Side {longer[0] + 1} of a zip has more records than side {ended[0] + 1}. {_UNEQUAL}")
+            raise ParseError(f"Side {longer[0] + 1} of a zip has more records than side {ended[0] + 1}. {self.remedy}")
 
     def length(self, *lengths: int) -> int:
         if self.finite and len(set(lengths)) > 1:
-            raise ParseError(f"The sides of a zip have {' and '.join(f'{n:,}' for n in lengths)} records. {_UNEQUAL}")
+            counts = " and ".join(f"{length:,}" for length in lengths)
+            raise ParseError(f"The sides of a zip have {counts} records. {self.remedy}")
         return min(lengths)
 
     def index(self, *sides: Index[Any]) -> Index[Any]:
-        if self.unequal == "cut":
+        if not self.strict:
             shortest = min(map(len, sides))
             sides = tuple(views.Slice(side, 0, shortest) for side in sides)
-        return views.Zip(*sides, strict=self.unequal != "warn")
+        return views.Zip(*sides, remedy=self.remedy)
 
-    def arguments(self) -> dict[str, Any]:
-        return {"strict": False} if self.unequal == "cut" else {}
+
+class Parallel(Zip):
+    """The languages of a dataset."""
+
+    remedy = "Its lines cannot be paired. Check the download, or read the files with cp.files() and pair them yourself."
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,35 +135,3 @@ class Cycle(Op):
         if self.count is None:
             raise TypeError("cycle() with no count never ends, so it has no length")
         return [length * self.count for length in node.inputs[0].counts(shards)]
-
-
-@dataclass(frozen=True, eq=False)
-class Mix(Op):
-    """With `phases`, each input is a `Cycle`, which gives a source that runs out its next pass."""
-
-    names: list[Any]
-    weights: list[Fraction] | None = None
-    phases: list[tuple[int, list[Fraction] | None]] | None = None
-    name, sees, origin = "mix", Sees.WHOLE, Origin.MOVED
-
-    @property
-    def picks(self) -> bool:  # type: ignore[override]
-        return bool(self.weights or self.phases)
-
-    def index(self, *sources: Any) -> mixing.Mix[Any] | mixing.Phases[Any]:
-        if self.phases is None:
-            return mixing.Mix(*sources, weights=self.weights)
-        return mixing.Phases(*sources, phases=self.phases, names=self.names)
-
-    def arguments(self) -> dict[str, Any]:
-        def plain(weights: list[Fraction] | None) -> list[float] | None:
-            return None if weights is None else list(map(float, weights))
-
-        phases = [(length, plain(weights)) for length, weights in self.phases or ()] or None
-        return {"weights": plain(self.weights), "phases": phases}
-
-    def written_inputs(self, node: Node) -> Sequence[Node]:
-        return [each.inputs[0] for each in node.inputs] if self.phases else node.inputs
-
-    def describe(self, inputs: Sequence[str]) -> str:
-        return call(self.name, first=[f"[{', '.join(inputs)}]"], **self.arguments())

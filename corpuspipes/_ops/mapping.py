@@ -76,7 +76,7 @@ class Map(Op):
 class Filter(Op):
     filter_fn: Callable[..., Any]
     input_col: Any = None
-    name, sees, origin = "filter", Sees.EACH, Origin.LATEST
+    name, sees, origin, keeps_ids = "filter", Sees.EACH, Origin.LATEST, True
 
     def stream(self, records: Iterator[Any]) -> Iterator[Any]:
         return self._kept(records, _on_columns(self.filter_fn, self.input_col))

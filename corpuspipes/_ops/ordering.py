@@ -53,9 +53,10 @@ class Shuffle(KeepsAll):
         return self.seed is None or super().varies(node)
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
-        source = node.inputs[0].open(epoch)
-        if (seed := epoch.seed_for(node) if self.seed is None else self.seed) is None:
-            return source
+        (source,) = node.inputs
+        return source.open(epoch, self.permuted) if self.seed is None else self.permuted(source.open(epoch), self.seed)
+
+    def permuted(self, source: Index[Any], seed: int) -> Index[Any]:
         return Permuted(source, seed) if self.by == "records" else block_shuffled(source, seed, self.window)
 
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
@@ -72,16 +73,16 @@ class Shuffle(KeepsAll):
 
     def _from_buffer(self, node: Node, shard: ShardSpec, seed: int) -> Iterator[Any]:
         records = node.inputs[0].read(replace(shard, file_seed=seed))
-        return self._permuted(records, random.Random(seed + (shard.number << 64)))
+        return self._drawn(records, random.Random(seed + (shard.number << 64)))
 
-    def _permuted(self, records: Iterator[Any], generator: random.Random) -> Iterator[Any]:
+    def _drawn(self, records: Iterator[Any], generator: random.Random) -> Iterator[Any]:
         return buffer_shuffled(records, generator, self.buffer_size)
 
 
 class PoolShuffle(Shuffle):
     """Permutes each `buffer_size` records among themselves, for `bucketbatch`."""
 
-    def _permuted(self, records: Iterator[Any], generator: random.Random) -> Iterator[Any]:
+    def _drawn(self, records: Iterator[Any], generator: random.Random) -> Iterator[Any]:
         for pool in in_lists(records, self.buffer_size):
             yield from generator.sample(pool, len(pool))
 
@@ -118,9 +119,7 @@ class SetShuffle(KeepsAll):
         return self.shuffle or (not node.seeks and node.inputs[0].varies)
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
-        source = node.inputs[0].open(epoch if self.shuffle else Epoch(None))
-        seed = epoch.seed_for(node) if self.shuffle else None
-        return source if seed is None else within_fences(source, seed)
+        return node.inputs[0].open(epoch, within_fences) if self.shuffle else node.inputs[0].open(Epoch(None))
 
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
         if self.shuffle:

@@ -32,7 +32,7 @@ class Pack(Op):
     drop_last: bool = False
     stored: bool = field(default=False, repr=False)  # As `stores_lengths` says of its input.
     memo: Memo = field(default_factory=Memo, repr=False)
-    name, sees = "pack", Sees.WHOLE
+    name, sees, keeps_ids = "pack", Sees.WHOLE, True
 
     @classmethod
     def checked(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,30 +10,61 @@ from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Index
 
 
+class Run(NamedTuple):
+    """A seed that lasts for a whole run, and how far that has come. The sources of a mix go on by these."""
+
+    seed: int
+    epoch: int
+
+    def epoch_seed(self) -> int:
+        """Gives the order that a DataLoader has in this epoch."""
+        return pass_seed(next(stage_seeds(loader_seed(*self))))
+
+    def following(self, drawn: int) -> "Run":
+        """For a loader that only draws a seed for each epoch. The first one again means that the program reseeded."""
+        return Run(self.seed, 0 if drawn == self.seed else self.epoch + 1)
+
+
 class Epoch:
     """One pass over the data. It gives each unseeded shuffle its seed; with `seed=None` they keep the order."""
 
-    def __init__(self, seed: int | None, is_fixed: bool = False) -> None:
+    def __init__(self, seed: int | None, run: Run | None = None, is_fixed: bool = False) -> None:
         """A fixed one is for positions that must last. What is cut from a shuffle is then not shuffled again."""
-        self.seed, self.is_fixed = seed, is_fixed
+        self.seed, self.run, self.is_fixed = seed, run or Run(seed or 0, 0), is_fixed
         self.opened: dict[object, Index[Any]] = {}
         self.cut_from: dict[object, Index[Any]] = {}  # Shared with the epochs before cuts, so each is opened once.
         self._shuffles: dict[object, int] = {}
 
     def seed_for(self, shuffle: object) -> int | None:
-        # Numbered as they are met, which every worker and rank does alike.
-        number = self._shuffles.setdefault(shuffle, len(self._shuffles))
+        number = self._number(shuffle)
         return None if self.seed is None else derive_seed(self.seed, number)
+
+    def lasting_seed_for(self, shuffle: object) -> int | None:
+        """The same in every epoch of the run."""
+        number = self._number(shuffle)
+        return None if self.seed is None else derive_seed(self.run.seed % 2**64, "lasting", number)
+
+    def _number(self, shuffle: object) -> int:
+        return self._shuffles.setdefault(
+            shuffle, len(self._shuffles)
+        )  # As they are met, which every reader does alike.
 
     def again(self, number: int) -> "Epoch":
         """For a pipe that is read several times in this epoch, the one for each reading."""
         seed = None if self.seed is None else derive_seed(self.seed, "again", number)
-        return Epoch(seed, self.is_fixed) if number else self
+        run = Run(derive_seed(*self.run) if self.run.epoch else self.run.seed, number)
+        return self.at(seed, run) if number else self
 
-    def before_cut(self, seed: int | None) -> "Epoch":
-        """The fixed epoch, which maps have too, or else that of `seed`."""
-        epoch = Epoch(seed or 0, is_fixed=seed is None)
+    def at(self, seed: int | None, run: Run | None = None) -> "Epoch":
+        """For an input that has seeds of its own."""
+        epoch = Epoch(seed, run, self.is_fixed)
         epoch.cut_from = self.cut_from
+        return epoch
+
+    def before_cut(self, run: Run | None) -> "Epoch":
+        """The fixed epoch, which maps have too, or else that of `run`."""
+        epoch = self.at(run.epoch_seed() if run else 0, run)
+        epoch.is_fixed = run is None
         return epoch
 
 
@@ -53,9 +84,11 @@ class ShardSpec:
     copies: dict[object, Any] = field(default_factory=dict)  # Of foreign stages, made for this pass.
 
     @classmethod
-    def of(cls, seed: int = 0, shuffle: bool | None = None, count: int = 1, number: int = 0) -> Self:
+    def of(
+        cls, seed: int = 0, shuffle: bool | None = None, count: int = 1, number: int = 0, run: Run | None = None
+    ) -> Self:
         """`shuffle` is a loader's: True adds a shuffle, and False switches the pipe's unseeded ones off."""
-        return cls(seed, Epoch(None if shuffle is False else seed), bool(shuffle), count, number)
+        return cls(seed, Epoch(None if shuffle is False else seed, run), bool(shuffle), count, number)
 
     def whole(self) -> Self:
         return replace(self, shuffled=False, count=1, number=0, file_seed=None, record_seed=None)

@@ -6,8 +6,9 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from corpuspipes._bytes.background import side_by_side
 from corpuspipes._errors import CacheError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._index.base import Index
@@ -15,11 +16,16 @@ from corpuspipes._leaves import spool
 from corpuspipes._leaves.base import Reader
 from corpuspipes._leaves.corpus import Corpus
 from corpuspipes._leaves.shards import pinned
+from corpuspipes._leaves.tokens.leaf import checksum_of
 from corpuspipes._ops.base import Node, Op, Sees
+from corpuspipes._ops.vocabulary import Vocabulary
 from corpuspipes._ops.wording import call
 from corpuspipes._storage.atomic import locked, writing
 from corpuspipes._storage.files import File, absolute
 from corpuspipes._storage.scratch import require_private, scratch
+
+if TYPE_CHECKING:
+    from corpuspipes._leaves.saved.leaf import Folder
 
 _CHANGE_NO_RECORD = ("spacing", "max_record_bytes", "max_expansion")
 
@@ -48,7 +54,7 @@ class Read(Source):
     ) -> None:
         """`stage` is the datapipe that gives the files, for repr and for tools that walk a pipe's graph."""
         self.name, self.options, self.files, self.reader = name, options, files, reader
-        self.stage, self.holds_tokens = stage, holds_tokens
+        self.stage, self.holds_tokens, self.seals = stage, holds_tokens, holds_tokens
         self.parser: type | None = None  # The public class of the pipe that this op began, for those tools too.
         self._listed: list[File] | None = None
         self._corpus: Corpus[Any] | None = None
@@ -87,6 +93,9 @@ class Read(Source):
             self._listed, self._corpus = pinned(files), None
             self._pin = _versions(self._listed)
 
+    def seal(self) -> Sequence[int]:
+        return side_by_side(checksum_of, list(self.listed())) if self.seals else ()
+
     def recipe(self) -> Mapping[str, Any]:
         return {name: value for name, value in self.options.items() if name not in _CHANGE_NO_RECORD}
 
@@ -113,21 +122,28 @@ class Load(Source):
 
     name = "load"
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], vocabulary: Vocabulary | None = None) -> None:
+        """`vocabulary` is for a folder that does not name its own."""
         self.folder, self._written = local_folder(folder), os.fspath(folder)
-        self._index: Index[Any] | None
-        self._index, self.holds_tokens = self._opened()
-        self.content = digest(self._index.identity())
+        self.content: str | None = None
+        self._opened: Folder | None = None
+        self.holds_tokens, self.content = self._open().holds_tokens, digest(self.index().identity())
+        self._vocabulary = self if self.marks() else vocabulary
 
     def index(self) -> Index[Any]:  # type: ignore[override]
-        if self._index is None:
-            self._index = self._opened(self.content)[0]
-        return self._index
+        return self._open().records
 
-    def _opened(self, content: str | None = None) -> tuple[Index[Any], bool]:
+    def vocabulary(self, node: Node) -> Vocabulary | None:
+        return self._vocabulary
+
+    def marks(self) -> bytes:
+        return self._open().vocabulary
+
+    def _open(self) -> "Folder":
         from corpuspipes._leaves.saved.leaf import open_folder  # It needs Arrow, which is slow to import.
 
-        return open_folder(self.folder, content)
+        self._opened = self._opened or open_folder(self.folder, self.content)
+        return self._opened
 
     def recipe(self) -> Mapping[str, Any]:
         return {"checksum": self.content}
@@ -136,7 +152,7 @@ class Load(Source):
         return call(self.name, self._written)
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_index": None}
+        return vars(self) | {"_opened": None}
 
 
 class Spool(Source):
@@ -155,6 +171,9 @@ class Spool(Source):
     def index(self) -> Index[Any]:  # type: ignore[override]
         self._write()
         return spool.Pickles(self._path, owner=self)
+
+    def vocabulary(self, node: Node) -> Vocabulary | None:
+        return self.tree.vocabulary if self.tree else None
 
     def build_index(self, workers: int | None, executor: Executor | None) -> None:
         self._write()

@@ -13,7 +13,8 @@ import numpy as np
 
 from corpuspipes._hashing import digest
 from corpuspipes._storage.files import Derived, File
-from corpuspipes._storage.filtered import Filtered
+from corpuspipes._storage.filtered import Filtered, published
+from corpuspipes._storage.remote import RemoteFile
 
 _LONGEST = 400
 
@@ -36,6 +37,9 @@ class Speller:
     def file_lines(self, files: Sequence[File]) -> list[str]:
         with ThreadPoolExecutor(8) as pool:
             versions = list(pool.map(_version, files))
+        remotes = [file.remote for file in map(published, files) if isinstance(file, RemoteFile)]
+        unsure = (each for each in remotes if each.seen and each.seen.is_sampled and not each.checksum())
+        self.unknown += [f"{each!r}, a large file with no ETag or time" for each in unsure]
         return [f"file {file.name}: {self.text(each)}" for file, each in zip(files, versions, strict=True)]
 
     def text(self, value: Any) -> str:

@@ -14,7 +14,9 @@ import msgspec
 
 from corpuspipes._arguments import at_least, one_of
 from corpuspipes._errors import CorpusError
+from corpuspipes._ops.base import Node
 from corpuspipes._ops.mapping import MapOneToOne
+from corpuspipes._ops.vocabulary import Vocabulary, byte_level_names, marks_of
 from corpuspipes._ops.wording import call
 
 _BATCH = 256
@@ -30,6 +32,17 @@ class _Adapter(ABC):
     def added(self) -> list[int]:
         """The tokens of its own that it puts around each text."""
         return self.encode([""])[0]
+
+    def ids(self) -> Mapping[str, int]:
+        """Of each token, as `tokenizers` spells it."""
+        return {}
+
+    @cached_property
+    def _marks(self) -> bytes:
+        return marks_of(self.ids())
+
+    def marks(self) -> bytes:
+        return self._marks
 
     @abstractmethod
     def encode(self, texts: list[str]) -> list[list[int]]: ...
@@ -48,6 +61,9 @@ class Tokenize(MapOneToOne):
 
     def recipe(self) -> Mapping[str, Any]:
         return {"tokenizer": self.fn.adapter.recipe(), "eos": self.fn.eos, "special_tokens": self.fn.spelt}
+
+    def vocabulary(self, node: Node) -> Vocabulary:
+        return self.fn.adapter
 
     def describe(self, inputs: Sequence[str]) -> str:
         return f"{inputs[0]}.{call(self.name, first=[self.fn.kind], eos=self.fn.eos)}"
@@ -169,6 +185,12 @@ class _Tokenizers(_Adapter):
         encode = _batch_encoder(self._json, self._split_specials)
         return [encoding.ids for encoding in encode(texts, add_special_tokens=self._specials)]
 
+    def ids(self) -> Mapping[str, int]:
+        settings = msgspec.json.decode(self._json)
+        listed = settings["model"].get("vocab") or {}  # Unigram's is a list of (token, score).
+        ids = listed if isinstance(listed, dict) else {token: number for number, (token, _) in enumerate(listed)}
+        return ids | {token["content"]: token["id"] for token in settings.get("added_tokens") or ()}
+
     def recipe(self) -> object:
         return ["tokenizers", _hash([self._json, self._specials, self._split_specials])]
 
@@ -196,6 +218,9 @@ class _Transformers(_Adapter):
         options = {"truncation": False, "padding": False, "return_attention_mask": False, "verbose": False}
         return list(self._tokenizer(texts, add_special_tokens=self._specials, **options)["input_ids"])
 
+    def ids(self) -> Mapping[str, int]:
+        return dict(self._tokenizer.get_vocab())
+
     def recipe(self) -> object:
         tokenizer = self._tokenizer
         switches = {name: value for name, value in tokenizer.init_kwargs.items() if isinstance(value, bool)}
@@ -215,6 +240,9 @@ class _Tiktoken(_Adapter):
         # Its plain `encode` raises on a text that mentions a special token, and its batches start threads.
         return list(map(self._encoding.encode_ordinary, texts))
 
+    def ids(self) -> Mapping[str, int]:
+        return {**byte_level_names(self._encoding._mergeable_ranks), **self._encoding._special_tokens}
+
     def recipe(self) -> object:
         ranks = self._encoding._mergeable_ranks
         return ["tiktoken", _hash([self._encoding._pat_str, sorted(ranks.items())]), *["parse"] * self._parses]
@@ -233,6 +261,9 @@ class _SentencePiece(_Adapter):
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         return [self._processor.encode(text, out_type=int, **self._options) for text in texts]
+
+    def ids(self) -> Mapping[str, int]:
+        return {self._processor.id_to_piece(number): number for number in range(len(self._processor))}
 
     def recipe(self) -> object:
         return ["sentencepiece", _hash([self._processor.serialized_model_proto(), self._options])]

@@ -57,8 +57,8 @@ def save(
     steps, speller = steps_of(tree, pieces.files_of)
     if speller.unknown and version is None:
         raise CorpusError(
-            f"This chain holds code that save cannot fully compare between runs ({speller.unknown[0]}). "
-            'Give version="1", and change that whenever you change the code.'
+            f"This chain holds something that save cannot fully compare between runs ({speller.unknown[0]}). "
+            'Give version="1", and change that whenever it changes.'
         )
 
     @cache
@@ -132,8 +132,8 @@ class _Folder:
     def _is_begun(self, overwrite: bool) -> bool:
         """Whether the folder holds this chain's work. Other work is an error, unless it may be overwritten."""
         manifest, waiting = stored(self.path / MANIFEST, Manifest), stored(self._next, Recipe)
-        if waiting and manifest == _manifest(waiting, self._notes(waiting)):  # Its maker was killed at the last step.
-            self._adopt_next()
+        if waiting and manifest and manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary):
+            self._adopt_next()  # Its maker was killed at the last step.
         recipe = stored(self.path / RECIPE, Recipe)
         self._place = self.path / RECIPE
         if manifest:
@@ -217,7 +217,8 @@ class _Folder:
             _jobs.run_in_processes(jobs, "Saving", workers)
 
     def _publish(self, recipe: Recipe, notes: list[Done | None]) -> None:
-        manifest = _manifest(recipe, notes)
+        vocabulary = self.chain(recipe.version).pieces.tree.vocabulary
+        manifest = _manifest(recipe, notes, vocabulary.marks() if vocabulary else b"")
         with locked(self._lock), temporary(self.path / MANIFEST, [self._place]) as file:
             self._recipe()
             file.write(_json(manifest))
@@ -258,10 +259,11 @@ class _Folder:
                     shutil.rmtree(work, ignore_errors=True)
 
 
-def _manifest(recipe: Recipe, notes: list[Done | None]) -> Manifest:
+def _manifest(recipe: Recipe, notes: list[Done | None], vocabulary: bytes) -> Manifest:
     parts = tuple(note.part for note in notes if note and note.part)
     records = sum(batch.records for part in parts for batch in part.batches)
-    return Manifest(FORMAT, Manifest.VERSION, _key(recipe), records, parts, tuple(n.sample for n in notes if n))
+    samples = tuple(note.sample for note in notes if note)
+    return Manifest(FORMAT, Manifest.VERSION, _key(recipe), records, parts, samples, vocabulary)
 
 
 def _json(value: object) -> bytes:

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
+from corpuspipes._bytes.opening import check_whole
 from corpuspipes._errors import CorpusError
 from corpuspipes._leaves.saved import tagged
 from corpuspipes._leaves.saved.leaf import receipt_of
@@ -21,6 +22,7 @@ from corpuspipes._leaves.saved.writer import PartWriter
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.generators import seed_all
 from corpuspipes._ops.shard import ShardSpec
+from corpuspipes._ops.sources import Read
 from corpuspipes._saving.tracing import Traced, Tracer, Trail
 from corpuspipes._storage.atomic import locked, writing
 
@@ -144,4 +146,7 @@ class Job:
                         _as_json(record, trail, tracer)
                     raise
                 bar.update(len(block))
+            for source in tracer.unfinished:
+                for file in source.op.listed() if isinstance(source.op, Read) else ():
+                    check_whole(file)
             return Done(writer.finish(self.folder, self.number), sampler.sample())

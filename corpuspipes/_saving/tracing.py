@@ -55,6 +55,7 @@ class Tracer:
         self._sources: list[Index[Any]] = []
         self._reported: BaseException | None = None
         self._trees: dict[Node, Node] = {}
+        self.unfinished: set[Node] = set()  # The sources that were read, but not to their end.
 
     def read(self, node: Node, shard: ShardSpec) -> Traced:
         return self._traced(node).read(shard)
@@ -106,7 +107,9 @@ class Tracer:
             self._sources.append(index)
             self._free += _ROOM
             records = index if self._limit is None else islice(index, self._limit - first)
+            self.unfinished.add(node)
             yield from zip(records, zip(numbers), strict=False)
+            self.unfinished.discard(node)
         except (CorpusError, OSError) as error:  # It names its own file.
             self._reported = error
             raise

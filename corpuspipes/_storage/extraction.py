@@ -18,7 +18,7 @@ from corpuspipes._storage.archives import Name, Parts, Unreadable, entries, repo
 from corpuspipes._storage.atomic import beside, publish, temporary
 from corpuspipes._storage.files import Derived, File
 from corpuspipes._storage.globs import as_written, natural
-from corpuspipes._storage.receipts import Receipt
+from corpuspipes._storage.receipts import Receipt, renew
 
 T = TypeVar("T")
 
@@ -180,6 +180,7 @@ class _Spread(_Choice):
                 Receipt.issue(copy, origin).save(beside(target, ".json"), copy)
                 self.archive.make_room(target, size)
                 publish(copy, target)
+                renew(beside(target, ".json"))
         listed = [] if self.between else [(parts, size) for parts, (size, _) in matches]
         output.write(json.dumps({"version": 1, "members": listed}).encode())
 

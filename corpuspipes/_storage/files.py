@@ -14,7 +14,7 @@ from corpuspipes._errors import ArchiveError, CacheError, CorpusError, FileChang
 from corpuspipes._storage.atomic import beside, locked, writing
 from corpuspipes._storage.cache import OWN_FOLDER as OWN_FOLDER
 from corpuspipes._storage.cache import limit_on, place_for
-from corpuspipes._storage.receipts import Receipt, Stamp, valid_receipt
+from corpuspipes._storage.receipts import Receipt, Stamp, checksum, renew, valid_receipt
 from corpuspipes._storage.recognition import FileVersion, Mark, mark_of
 
 _CHUNK = 1 << 18
@@ -66,14 +66,42 @@ class OnDisk:
         raise _evicted(self.path)
 
     def chunks(self) -> Iterator[bytes]:
-        descriptor, mtime_ns = self.open()
+        (descriptor, mtime_ns), watch = self.open(), Watch(self)
         with open(descriptor, "rb", buffering=0) as file:
             for offset in range(0, self.stamp.size, _CHUNK):
                 file.seek(offset)  # A forked child may have moved it.
-                chunk, status = file.read(_CHUNK), os.fstat(descriptor)
-                if (status.st_size, status.st_mtime_ns) != (self.stamp.size, mtime_ns):
-                    raise changed(self.path)
+                chunk = file.read(_CHUNK)
+                watch.check(descriptor, mtime_ns)
                 yield chunk
+
+
+class Watch:
+    """Notices that a file is written while it is read, also by a tool that puts its time of change back."""
+
+    def __init__(self, file: OnDisk) -> None:
+        self._file, self._size = file, file.stamp.size
+        self._last: os.stat_result | None = None
+
+    def check(self, descriptor: int, mtime_ns: int) -> None:
+        now, last = os.fstat(descriptor), self._last
+        if now.st_mtime_ns != mtime_ns or now.st_size != self._size:
+            raise changed(self._file.path)
+        if last is None or now.st_ctime_ns != last.st_ctime_ns:
+            if last is not None and _holders(now) == _holders(last) and not self._has_its_bytes(now):
+                raise changed(self._file.path)
+            self._last = now
+
+    def _has_its_bytes(self, now: os.stat_result) -> bool:
+        path, source = self._file.path, self._file.source
+        with suppress(FileNotFoundError):
+            if os.path.samestat(path.stat(), now):
+                return (self._file.crc if isinstance(source, str) else source.noted_checksum()) == checksum(path)
+        return True  # It was renamed, which moves the ctime too.
+
+
+def _holders(status: os.stat_result) -> tuple[int, ...]:
+    """A change to one of these moves the ctime, and is no edit."""
+    return status.st_mode, status.st_nlink, status.st_uid, status.st_gid
 
 
 def _evicted(path: Path) -> CacheError:
@@ -124,6 +152,10 @@ class File(ABC):
     def vouches_for(self, origin: str) -> bool:
         """Whether something made from the bytes of `origin` is still current."""
         return self.fetch().origin == origin
+
+    def is_known_since(self, time_ns: int) -> bool:
+        """Whether an edit after that time would show in its origin."""
+        return True
 
     def discard(self) -> None:  # noqa: B027 - most files have nothing to forget
         """Hear that the bytes proved damaged."""
@@ -195,6 +227,9 @@ class UserFile(File):
     def users_version(self) -> FileVersion:
         return FileVersion(self.path, self._note_on)
 
+    def is_known_since(self, time_ns: int) -> bool:
+        return self.users_version().is_known_since(time_ns)
+
     def users_paths(self) -> list[Path]:
         return [self.path]
 
@@ -258,7 +293,9 @@ class Derived(File):
 
     def fetch(self) -> OnDisk:
         path = self.own_path()
-        receipt = self._receipt_at(path) or self._make(path)
+        if (receipt := self._receipt_at(path)) is None:
+            receipt = self._make(path)
+            renew(beside(path, ".json"))
         if self.cache_limit is not None:
             limit_on(self.folder, self.cache_limit).note_use(path)
         return OnDisk(path, receipt.stamp, receipt.origin, receipt.crc, self.fetch)
@@ -269,7 +306,11 @@ class Derived(File):
 
     def _receipt_at(self, path: Path, thorough: bool = False) -> Receipt | None:
         receipt = valid_receipt(beside(path, ".json"), path, thorough)
-        return receipt if receipt and self.vouches_for(receipt.origin) else None
+        is_current = receipt and self.vouches_for(receipt.origin) and self.is_known_since(receipt.stamp.mtime_ns)
+        return receipt if is_current else None
+
+    def is_known_since(self, time_ns: int) -> bool:
+        return all(file.is_known_since(time_ns) for file in self.inputs)
 
     def vouches_for(self, origin: str) -> bool:
         try:

@@ -84,6 +84,17 @@ def is_truncated(place: Path, path: Path) -> bool:
     return path.stat().st_size < receipt.stamp.size and receipt.head.startswith(_head(path))
 
 
+def _is_touched_since(place: Path, path: Path) -> bool:
+    """An edit can keep the time of change, and never the ctime. Where no check can be noted, each run would make it."""
+    return path.stat().st_ctime_ns > place.stat().st_mtime_ns and os.access(place.parent, os.W_OK)
+
+
+def renew(place: Path) -> None:
+    """For a receipt whose file has just been renamed into place, which moves that file's ctime."""
+    with suppress(OSError):
+        os.utime(place)
+
+
 def valid_receipt(place: Path, path: Path, thorough: bool = False) -> Receipt | None:
     """The receipt stored at `place`, if the file at `path` is still the one it describes."""
     receipt = stored_receipt(place)
@@ -91,13 +102,13 @@ def valid_receipt(place: Path, path: Path, thorough: bool = False) -> Receipt | 
         return None
     try:
         stamp = Stamp.of(path)
-        if stamp == receipt.stamp and not thorough:
+        if stamp == receipt.stamp and not (thorough or _is_touched_since(place, path)):
             return receipt
         if stamp.size != receipt.stamp.size or checksum(path) != receipt.crc:
             return None
     except FileNotFoundError:
         return None
-    # Copying changed only the time. Note the new one where we can, to spare the next run this check.
+    # Its bytes are the same. Note that where we can, to spare the next run this check.
     receipt = msgspec.structs.replace(receipt, stamp=stamp)
     with suppress(CacheError, FileNotFoundError), without_waiting(), locked(place):
         if Stamp.of(path) == stamp:

@@ -5,6 +5,7 @@ So whoever has read all of a file notes its checksum, which is taken again only 
 """
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -36,6 +37,7 @@ class Known(msgspec.Struct, frozen=True):
     crc: int
     origin: str
     home: bytes  # The path under which things are stored for these bytes: its own, or one that held them before.
+    since: int = 0  # The ctime that the file had when these bytes were first noted.
 
 
 class FileVersion:
@@ -74,11 +76,22 @@ class FileVersion:
         self.remember()
         return self._known.crc if self._known else _checksum(self.path, self._mark)
 
+    def noted_checksum(self) -> int | None:
+        """Of the bytes that it had at this moment, even if it has changed since."""
+        known = self._known or _load(self._place_of(self.path))
+        return known.crc if known and known.mark == self._mark else None
+
     def confirms(self, start: int, crc: int) -> bool:
         """Whether `crc`, which was stored for its bytes from `start` on, holds. Only a file with no note is read."""
         if self._recognise() or not os.access(self._place_of(self.path).parent, os.W_OK):
             return True
         return checksum(self.path, start) == crc
+
+    def is_known_since(self, time_ns: int) -> bool:
+        """Before its first note, an edit that kept its size and time would have left its origin as it was."""
+        since = known.since if (known := self._recognise()) else self._mark[3]
+        # A ctime in the future is from another machine's clock, and says nothing.
+        return not time_ns < since <= time.time_ns() or not os.access(self._place_of(self.path).parent, os.W_OK)
 
     def is_unchanged(self) -> bool:
         return mark_of(self.path.stat()) == self._mark
@@ -99,7 +112,7 @@ class FileVersion:
             if known and (known.mark[0], known.sample) == (self.stamp.size, self.stamp.sample):
                 crc = known.crc if known is own and own.mark == self._mark else _checksum(self.path, self._mark)
                 if crc == known.crc and self._is_at_home(known, self.path if known is own else None):
-                    return self._save(known.origin, crc, known.home)
+                    return self._save(known.origin, crc, known.home, known.since)
         if own is None or crc is None:
             return None
         # Other bytes at this path had this size and sample, and perhaps this time. So the origin must say more.
@@ -114,8 +127,9 @@ class FileVersion:
     def _place_by_content(self) -> Path:
         return self._place_of(self.path).with_name(f"{digest((self.stamp.size, self.stamp.sample))}-content.known")
 
-    def _save(self, origin: str, crc: int, home: bytes) -> Known:
-        self._known = Known(1, self._mark, self.stamp.sample, crc, origin, home)
+    def _save(self, origin: str, crc: int, home: bytes, since: int | None = None) -> Known:
+        since = self._mark[3] if since is None else since
+        self._known = Known(1, self._mark, self.stamp.sample, crc, origin, home, since)
         with suppress(OSError):  # With a read-only folder, each process takes the checksum for itself.
             for place in (self._place_of(self.path), self._place_by_content()):
                 with writing(place, [self.path], sync=False) as file:

@@ -41,7 +41,7 @@ class RemoteFile(File):
         return self.remote.chunks()
 
     def origin(self) -> str:
-        return self.remote.version().origin()
+        return self.remote.origin()
 
     def stored_size(self) -> int:
         return self.remote.version().size or 0

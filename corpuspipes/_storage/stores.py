@@ -12,6 +12,7 @@ from corpuspipes._storage.retry import offline
 
 CONNECTIONS = 32
 SAMPLE_BYTES = 1 << 14
+_READ_WHOLE = 64 << 20  # Up to here, a file that has no version is known by all its bytes.
 
 
 class Version(NamedTuple):
@@ -23,6 +24,10 @@ class Version(NamedTuple):
 
     def origin(self) -> str:
         return f"{self.size}:{self.tag}"
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.tag.startswith("crc ")
 
 
 def sample_tag(head: bytes) -> str:
@@ -37,10 +42,11 @@ class NoRanges(Exception):
 class Remote(ABC):
     """One file in a store. It holds to the first version that it sees, and raises `FileChanged` for any other."""
 
-    __slots__ = ("options", "seen", "url")
+    __slots__ = ("_checksum", "options", "seen", "url")
 
     def __init__(self, url: str, options: Mapping[str, Any], seen: Version | None = None) -> None:
         self.url, self.options, self.seen = url, options, seen
+        self._checksum: str | None = None
 
     def __repr__(self) -> str:
         return shown(self.url)
@@ -59,6 +65,22 @@ class Remote(ABC):
 
     def version(self) -> Version:
         return self.seen or self._hold(self._ask())
+
+    def origin(self) -> str:
+        """What stored results name it by."""
+        return self.version().origin() + self.checksum()
+
+    def checksum(self) -> str:
+        """Nothing if its store tells its version, or if it is too long to be read for this."""
+        version = self.version()
+        if self._checksum is None and version.is_sampled and (version.size or 0) <= _READ_WHOLE:
+            crc = size = 0
+            for chunk in self.chunks():
+                crc, size = crc32(chunk, crc), size + len(chunk)
+                if size > _READ_WHOLE:
+                    break
+            self._checksum = f", all {crc}" if size <= _READ_WHOLE else ""
+        return self._checksum or ""
 
     def _hold(self, now: Version) -> Version:
         self.seen = self.seen or now

@@ -11,7 +11,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper, ShardingFilter, Shu
 from corpuspipes._arguments import at_least
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.ordering import SetShuffle, Shuffle
-from corpuspipes._ops.shard import ShardSpec, loader_seed, pass_seed, stage_seeds
+from corpuspipes._ops.shard import Run, ShardSpec, pass_seed
 from corpuspipes._ops.sources import Read
 from corpuspipes.datapipes import _hidden as hidden
 from corpuspipes.datapipes import _torch_private as torch_private
@@ -34,19 +34,22 @@ class PipeSettings:
     epoch: int | None = None
     shuffle: bool | None = None  # None leaves the pipe's own shuffles on and adds none.
     passes: int = 0
+    run: Run | None = None  # Of the latest pass that drew its seed.
 
-    def epoch_seed(self) -> int | None:
-        """Gives the order that a DataLoader has in the epoch that was set."""
-        return None if self.epoch is None else pass_seed(next(stage_seeds(loader_seed(self.seed or 0, self.epoch))))
+    def named_run(self) -> Run | None:
+        return None if self.epoch is None else Run(self.seed or 0, self.epoch)
 
-    def next_seed(self, sharded: bool) -> int:
-        if (seed := self.epoch_seed()) is not None:
-            return seed
+    def next_pass(self, sharded: bool) -> tuple[int, Run]:
+        """Its seed, and its place in the run."""
+        if run := self.named_run():
+            return run.epoch_seed(), run
         if self.seed is None and not sharded:
-            return random_seed()
+            drawn = random_seed()
+            self.run = self.run.following(drawn) if self.run else Run(drawn, 0)
+            return drawn, self.run
         # Shards must agree even with no fresh seed, as in a second pass. Their generators do not.
-        self.passes += 1
-        return pass_seed(self.seed or 0, self.passes - 1)
+        run, self.passes = Run(self.seed or 0, self.passes), self.passes + 1
+        return pass_seed(*run), run
 
 
 class _Switches(Shuffler[Any]):
@@ -103,8 +106,8 @@ class BasePipe(Ours, torch_private.Unwrapped[T_co], IterDataPipe[T_co]):
         if (hiding := hidden.current.get()) is not None and shard is None:
             raise hiding.refusal(self)
         count, number = shard or (1, 0)
-        seed = self._settings.next_seed(count > 1) if self._is_random() else 0
-        records = self._tree.read(ShardSpec.of(seed, self._settings.shuffle, count, number))
+        seed, run = self._settings.next_pass(count > 1) if self._is_random() else (0, None)
+        records = self._tree.read(ShardSpec.of(seed, self._settings.shuffle, count, number, run))
         return records if hiding is None else hidden.excused(records)
 
     def __len__(self) -> int:

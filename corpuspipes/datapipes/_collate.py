@@ -1,6 +1,6 @@
 """Turns packed rows into what a causal language model takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ from torch.utils.data import default_collate, get_worker_info
 
 _IGNORED = -100  # The label that torch's cross entropy leaves out.
 _KNOWN = {"input_ids", "position_ids", "attention_mask", "labels"}
+_OF_THE_BATCH = ("use_cache", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+_MARK = "corpuspipes_packed"
 
 
 def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """A batch of `pack`'s rows, as the int64 tensors `input_ids`, `position_ids` and `labels`.
+    """A batch of `pack`'s rows for `model(**batch)`, in which transformers keeps documents from seeing each other.
 
-    The labels are not shifted, since transformers' models do that. They are -100 for padding and for each
-    document's first token, so nothing is predicted across documents. There is no `attention_mask`: without one,
-    and with `use_cache=False`, transformers keeps documents from attending to each other by `position_ids`.
+    It has the int64 tensors `input_ids`, `position_ids` and `labels`. The labels are not shifted, since the models do
+    that. They are -100 for padding and for each document's first token, so nothing is predicted across documents.
+    Its other tensors tell the model not to cache, and tell flash attention where the documents lie.
 
     Args:
         rows: The rows. Their own `labels` are used if they have any, and their other keys are collated as torch does.
@@ -45,6 +47,35 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     for key in first:
         if key not in _KNOWN:
             batch[key] = default_collate([row[key] for row in rows])
+    batch.update(_for_attention(positions))
+    return batch
+
+
+def _for_attention(positions: NDArray[Any]) -> dict[str, torch.Tensor]:
+    """With a cache or a mask, a model would ignore `position_ids`. Flash attention does so for more than one row."""
+    starts = positions == 0
+    starts[:, :1] = True
+    bounds = np.append(np.flatnonzero(starts), starts.size).astype(np.int32)
+    values = np.array(False), bounds, bounds, *[np.array(np.diff(bounds).max(initial=0))] * 2
+    return dict(zip(_OF_THE_BATCH, map(torch.from_numpy, values), strict=True))
+
+
+def before_dealing(collate: Callable[[Any], Any], records: Any) -> Any:
+    """For a trainer that joins and cuts every value of a batch by rows. A mark stands for those that have no rows."""
+    batch = collate(records)
+    if isinstance(batch, MutableMapping) and all(key in batch for key in (*_OF_THE_BATCH, "position_ids")):
+        for key in _OF_THE_BATCH:
+            del batch[key]
+        batch[_MARK] = torch.zeros(len(batch["position_ids"]), dtype=torch.uint8)
+    return batch
+
+
+def after_dealing(batch: Any) -> Any:
+    if isinstance(batch, MutableMapping) and batch.pop(_MARK, None) is not None:
+        positions = batch["position_ids"]
+        batch.update(
+            {key: value.to(positions.device) for key, value in _for_attention(positions.cpu().numpy()).items()}
+        )
     return batch
 
 
@@ -56,15 +87,18 @@ class _Travelling(dict[str, Any]):
     """Leaves its worker as narrow arrays, and arrives as a dict of tensors. Each tensor would cost a shared file."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        narrow = [key for key, value in self.items() if _fits_int32(value)]
-        return _widened, ({**self, **{key: self[key].numpy().astype(np.int32) for key in narrow}}, narrow)
+        arrays = {key: value.numpy() for key, value in self.items() if _is_integral(value)}
+        types = {key: array.dtype for key, array in arrays.items()}
+        return _arrived, (self | {key: _narrowed(array) for key, array in arrays.items()}, types)
 
 
-def _fits_int32(value: object) -> bool:
-    if type(value) is not torch.Tensor or value.dtype != torch.int64 or not value.is_cpu or not value.numel():
-        return False
-    return bool(value.numpy().min() >= -(2**31) and value.numpy().max() < 2**31)
+def _is_integral(value: object) -> bool:
+    return type(value) is torch.Tensor and value.dtype in (torch.int64, torch.int32, torch.bool) and value.is_cpu
 
 
-def _widened(batch: dict[str, Any], narrow: list[str]) -> dict[str, Any]:
-    return batch | {key: torch.from_numpy(batch[key].astype(np.int64)) for key in narrow}
+def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(np.int32) if -(2**31) <= array.min(initial=0) <= array.max(initial=0) < 2**31 else array
+
+
+def _arrived(batch: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
+    return batch | {key: torch.from_numpy(batch[key].astype(kind)) for key, kind in types.items()}

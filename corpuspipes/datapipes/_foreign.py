@@ -13,7 +13,7 @@ from corpuspipes._index.iterators import joined
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.fixed_order import FixedOrder
 from corpuspipes._ops.ordering import MemoryCache
-from corpuspipes._ops.shard import Epoch, ShardSpec, pass_seed
+from corpuspipes._ops.shard import Epoch, Run, ShardSpec, pass_seed
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes import _torch_private as torch_private
 from corpuspipes.datapipes._base import BasePipe, random_seed
@@ -43,13 +43,14 @@ class Port(graphs.Ours, torch_private.Unwrapped[Any], IterDataPipe[Any]):
         self._input, self._shard, self._passes, self._epoch = tree, shard, 0, self._set_epoch()
         self._assigned = shard if shard is not None and shard.count > 1 else None
 
-    def _set_epoch(self) -> int | None:
-        return None if self._pipe is None else self._pipe._settings.epoch_seed()
+    def _set_epoch(self) -> Run | None:
+        return None if self._pipe is None else self._pipe._settings.named_run()
 
     def _iterate(self) -> Iterator[Any]:
         shard, self._passes = self._shard or ShardSpec.of(random_seed()), self._passes + 1
-        if (seed := self._set_epoch()) is not None and seed != self._epoch:  # The stage has just named an epoch.
-            return self._input.read(replace(shard, seed=seed, epoch=Epoch(shard.epoch.seed and seed), seeds={}))
+        if (run := self._set_epoch()) is not None and run != self._epoch:  # The stage has just named an epoch.
+            seed = run.epoch_seed()
+            return self._input.read(replace(shard, seed=seed, epoch=Epoch(shard.epoch.seed and seed, run), seeds={}))
         return self._input.read(shard.again(self._passes - 1))
 
     def __len__(self) -> int:
@@ -161,7 +162,7 @@ def _for_input(shard: ShardSpec, seed: int | None) -> ShardSpec:
     """With a seed of its own, an input has an epoch of its own."""
     if seed is None:
         return shard
-    epoch = Epoch(None if shard.epoch.seed is None else pass_seed(seed))
+    epoch = Epoch(None if shard.epoch.seed is None else pass_seed(seed), shard.epoch.run)
     return replace(shard, seed=pass_seed(seed), epoch=epoch, seeds={})
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar
 from corpuspipes._arguments import at_least
 from corpuspipes._index import mixing
 from corpuspipes._ops.base import Node
-from corpuspipes._ops.joining import Cycle, Mix
+from corpuspipes._ops.mixing import Mix
 from corpuspipes._ops.shard import Epoch
 from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 
@@ -56,15 +56,15 @@ def mix(
     """Interleave seekable pipes evenly, in proportion to `weights`.
 
     Without `total` or `phases` no record repeats: the mix ends at the first turn of a pipe that has run out.
+    Shuffling a mix shuffles its sources. A shuffled source goes on in the next epoch where this one left it.
 
     Args:
         pipes: The sources, as a list or as a dict by name.
         weights: Each source's share of the records, as a list or as a dict by name. By default each source counts
             by its length, so that every record appears.
-        total: The number of records. A source that runs out starts again, in a new order if it has a `shuffle()`
-            with no seed.
+        total: The number of records. A source that runs out starts again, in a new order if it is shuffled.
         phases: In place of `weights` and `total`, pairs of (records, weights) that follow each other. Each source
-            goes on where it stopped, and one that a phase's dict leaves out rests. A loader shuffles within phases.
+            goes on where it stopped, and one that a phase's dict leaves out rests.
 
     Example:
         >>> import corpuspipes as cp
@@ -80,15 +80,16 @@ def mix(
             "Call save() or to_map_dataset() on one that cannot seek."
         )
     names, trees = list(sources), [pipe._tree for pipe in sources.values()]
+    reorders = any(tree.varies for tree in trees)
     if total is None and phases is None:
-        return Mixture(Node(Mix(names, _shares(weights, names, every=True)), *trees), sources)
+        return Mixture(Node(Mix(names, _shares(weights, names, every=True), None, reorders), *trees), sources)
     if phases is None:
         checked = [(at_least(0, "total", total), _shares(weights, names, every=True))]  # type: ignore[arg-type]
     else:
         checked = _phases(phases, names)
         if weights is not None or total not in (None, sum(length for length, _ in checked)):
             raise ValueError("phases= gives the weights and the total. Leave weights and total= out.")
-    return Mixture(Node(Mix(names, phases=checked), *(Node(Cycle(1), tree) for tree in trees)), sources)
+    return Mixture(Node(Mix(names, None, checked, reorders), *trees), sources)
 
 
 def _phases(phases: Sequence[tuple[int, Weights]], names: list[Any]) -> list[tuple[int, list[Fraction] | None]]:

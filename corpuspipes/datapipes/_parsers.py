@@ -149,6 +149,7 @@ class CsvParser(Parser[Any]):
             doubts_quotes=quoting is None,
             header=header,
             columns=chosen,
+            settled=("quoting",) * (quoting is True) + ("skipinitialspace",) * (skipinitialspace is False),
         )
         given = {"delimiter": delimiter, "header": header, "columns": chosen, "quoting": quoting, "strict": strict}
         given |= {"escapechar": escapechar, "skipinitialspace": skipinitialspace}

@@ -48,7 +48,7 @@ class Pipe(BasePipe[T_co]):
         return pipe_of(Node(op, self._tree), self)
 
     def _cut(self, op: cutting.Cut) -> Any:
-        return pipe_of(cut_of(self._tree, op, self._settings.epoch_seed()), self)
+        return pipe_of(cut_of(self._tree, op, self._settings.named_run()), self)
 
     def __getattr__(self, name: str) -> Any:
         """The other forms of torch and torchdata 0.9 run as they are, inside a stream of ours."""
@@ -604,7 +604,7 @@ class Pipe(BasePipe[T_co]):
         from corpuspipes._saving.folder import save  # It needs Arrow, which is slow to import.
 
         save(self._tree, self._settings.seed or 0, local_folder(folder), version, workers, executor, check, overwrite)
-        return Records(Node(Load(folder)))
+        return Records(Node(Load(folder, self._tree.vocabulary)))
 
     @form
     def locate(self, position: int) -> list[tuple[str, int]]:

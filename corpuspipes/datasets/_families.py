@@ -9,7 +9,7 @@ import msgspec
 
 from corpuspipes._errors import CorpusError, ParseError
 from corpuspipes._ops.base import Node
-from corpuspipes._ops.joining import Zip
+from corpuspipes._ops.joining import Parallel
 from corpuspipes._storage.archives import reporting_damage
 from corpuspipes.datapipes import Records
 from corpuspipes.datapipes._file_stage import FileStage
@@ -59,8 +59,8 @@ def labelled_text(file: FileStage) -> Records[tuple[int, str]]:
 
 
 def parallel(sides: Iterable[Records[str]]) -> Records[tuple[str, str]]:
-    """torchtext ends with the shorter side, so sides of unequal length only warn."""
-    return Records(Node(Zip("warn"), *(side._tree for side in sides)))
+    """torchtext ends with the shorter side. A line that one lacks would shift every later pair, so here that raises."""
+    return Records(Node(Parallel(), *(side._tree for side in sides)))
 
 
 def tsv(file: FileStage, columns: Sequence[int], *, skip_lines: int = 1, quoting: bool = False) -> Records[list[str]]:

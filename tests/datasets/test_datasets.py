@@ -245,11 +245,11 @@ def test_xml_entities_do_not_expand(mirror):
         len(IWSLT2017(split="valid", verify=False))
 
 
-def test_unequal_sides_of_a_dataset_only_warn(mirror, monkeypatch):
+def test_unequal_sides_of_a_dataset_raise(mirror, monkeypatch):
     mirror.files["Multi30k/validation.tar.gz"] = data = tar_of({"val.de": "eins\nzwei\n", "val.en": "one\n"})
     monkeypatch.setitem(datasets.multi30k.MD5, "valid", md5(data))
-    with pytest.warns(UserWarning, match="has 2.*has 1"):
-        assert list(Multi30k(split="valid")) == [("eins", "one")]
+    with pytest.raises(cp.ParseError, match=r"has 2.*has 1"):
+        list(Multi30k(split="valid"))
 
 
 def test_cc100_has_af_and_recovers_from_a_failed_xz_checksum(mirror, torch_home):

@@ -247,3 +247,13 @@ def test_wrong_arguments_fail_at_once(file, options):
         file("").read_csv(**options)
     with pytest.raises(LookupError, match="skip"):
         file("").read_csv(errors="skip")
+
+
+def test_how_deep_json_may_be_does_not_depend_on_who_reads_it(file):
+    text = "".join('{"a":' * depth + "1" + "}" * depth + "\n" for depth in (1, 900, 100_000))
+
+    def count_from(depth):
+        return count_from(depth - 1) if depth else sum(1 for _ in iter(file(text).read_jsonl(on_error="skip")))
+
+    with pytest.warns(UserWarning, match="left out 1 of 3"):
+        assert count_from(0) == count_from(400) == 2

@@ -159,7 +159,7 @@ def test_any_history_of_layouts_gives_each_record_once(numbers, seed):
         state = ranks[0].state_dict()
         assert all(loader.state_dict() == state for loader in ranks)
     assert sorted(seen) == list(range(count))
-    assert (state["epoch"], state["position"], "lane" in state["data"]) == (1, 0, False)
+    assert (state["epoch"], state["position"]) == (1, 0)
 
 
 def test_resuming_gives_the_unbroken_run_and_reads_one_window_first(shards, reads):
@@ -238,3 +238,12 @@ def test_on_two_ranks(shards):
         return [*found, flat(cp.ResumableLoader(pipes[2], 7, num_workers=2, collate_fn=list))]
 
     assert [sorted(flat(ranks)) for ranks in zip(*on_ranks(2, read), strict=True)] == [ALL, [], ALL, ALL]
+
+
+def test_a_state_resumes_on_the_same_shards_unpacked(shards):
+    packed, plain = (
+        cp.ResumableLoader(shards(end).shuffle(by="blocks", window=4), 50, collate_fn=list) for end in (".gz", "")
+    )
+    first = flat(islice(packed, 9))
+    plain.load_state_dict(packed.state_dict())
+    assert sorted(first + flat(plain)) == ALL

@@ -224,11 +224,15 @@ def test_labels_ignore_padding_and_each_documents_first_token(tmp_path):
     for rows in (corpus.pack(7, pad=0), corpus.pack(7, whole=True)):
         for workers in (0, 1):
             (batch,) = DataLoader(rows, num_workers=workers, collate_fn=cp.collate_packed)
-            assert type(batch) is dict and {tensor.dtype for tensor in batch.values()} == {torch.int64}
+            types = [*[torch.int64] * 3, torch.bool, *[torch.int32] * 2, *[torch.int64] * 2]
+            assert type(batch) is dict and [tensor.to("cpu").dtype for tensor in batch.values()] == types
             assert plain(batch) == {
                 "input_ids": [[9, 8, 0, 7, 0, 0, 0]],
                 "position_ids": [[0, 1, 2, 0, 1, 0, 0]],
                 "labels": [[-100, 8, 0, -100, 0, -100, -100]],
+                "use_cache": False,
+                **{name: [0, 3, 5, 6, 7] for name in ("cu_seq_lens_q", "cu_seq_lens_k")},
+                **dict.fromkeys(["max_length_q", "max_length_k"], 3),
             }
     with pytest.raises(ValueError, match="same length"):
         cp.collate_packed([*corpus.pack(2), *corpus.pack(3)])

@@ -38,12 +38,20 @@ def with_dataloader2(pipe, chains):
     list(iter(DataLoader(pipe)))  # This leaves its shard on the pipe.
     found = {}
     for name in ("distributed", "sequential"):
-        for how, source in {"even": pipe.skip(1), "pad": pipe.even_shards("pad"), "odd": pipe}.items():
+        for how, source in {
+            "even": pipe.skip(1),
+            "pad": pipe.even_shards("pad"),
+            "odd": pipe,
+            "asked": pipe.fullsync(),
+        }.items():
             service = two.DistributedReadingService()
             if name == "sequential":
                 service = two.SequentialReadingService(service, two.MultiProcessingReadingService(2))
             with two.DataLoader2(source, Shuffle(), service) as loader:
-                found[f"{name}, {how}"] = list(loader)
+                try:
+                    found[f"{name}, {how}"] = list(loader)
+                except cp.CorpusError as error:
+                    found[f"{name}, {how}"] = str(error)
     return found
 
 

@@ -63,8 +63,8 @@ def test_dataloader2_on_a_cold_cache(two_ranks):
         assert sorted(flat(found[f"{name}, even"])) == ALL[1:]
         assert found[f"{name}, even"][0] != sorted(found[f"{name}, even"][0])
         assert set(flat(found[f"{name}, pad"])) == set(ALL)
-        # The service's own `fullsync` drops the surplus of the longer rank.
-        assert len(set(flat(found[f"{name}, odd"]))) == len(flat(found[f"{name}, odd"])) == 100
+        assert all("would drop the rest" in error for error in found[f"{name}, odd"])
+        assert len(set(flat(found[f"{name}, asked"]))) == len(flat(found[f"{name}, asked"])) == 100
 
 
 @pytest.mark.needs("psutil")

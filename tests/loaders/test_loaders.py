@@ -160,7 +160,6 @@ def test_dataloader2(numbers, service, shuffle):
     service = services[service] if service in services else MultiProcessingReadingService(2, service)
     with DataLoader2(pipe, Shuffle(shuffle), service) as loader:
         first = list(loader)
-        loader.seed(1)  # Without this, DataLoader2 repeats its seed.
         second = list(loader)
     assert by_tag(first) == by_tag(second) == by_tag(records(pipe, num_workers=2)) == expected
     plain = [[numbers for name, numbers in epoch if name == "plain"] for epoch in (first, second)]

@@ -184,6 +184,7 @@ CUT_OR_MOVED = [
     *("filter, zip", "rows2columnar", "cycle for ever", "columns, shuffle", "maps in a mix"),
     *("shuffle, cycle, filter", "a user's stage over two"),
     *("pack", "filter, pack", "pack stored"),
+    *("mix", "mix, total", "mix, phases"),
 ]
 
 # What a loader is handed here is no pipe of ours.

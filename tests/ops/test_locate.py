@@ -42,8 +42,24 @@ def test_a_resumed_loader_locates_what_it_hands_out(numbers, options):
     assert [number for ((_, number),) in first.locate(4)] == batches[4].tolist()
     loader = cp.ResumableLoader(pipe, 90, rank=1, world_size=3, num_workers=2)
     loader.load_state_dict(first.state_dict())
-    before = loader.locate(len(loader) - 1)
+    before = loader.locate(7)
     batches = list(loader)
-    assert loader.locate(len(loader) - 1) == before
-    for step, batch in enumerate(batches, len(loader) - len(batches)):
+    assert loader.locate(7) == before
+    for step, batch in enumerate(batches, 5):
         assert [number for ((_, number),) in loader.locate(step)] == batch.tolist()
+    other = cp.ResumableLoader(pipe, 70, rank=1, world_size=2)
+    assert loader.locate(4) == other.locate(4) != first.locate(4)
+    with pytest.raises(IndexError):
+        loader.locate(5 + len(batches))
+
+
+def test_a_step_that_a_state_does_not_tell_of_is_refused(numbers):
+    first = cp.ResumableLoader(numbers(100), 7)
+    next(iter(first))
+    older = first.state_dict() | {"version": 1, "data": first.state_dict()["data"].split()[0]}
+    whole = list(first) and first.state_dict()
+    for state in (older, whole):
+        loader = cp.ResumableLoader(numbers(100), 5)
+        loader.load_state_dict(state)
+        with pytest.raises(cp.StateError, match="Ask a new loader"):
+            loader.locate(0, epoch=0)

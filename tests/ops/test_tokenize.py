@@ -241,3 +241,34 @@ def test_wikitext2_has_its_published_number_of_tokens(split, published, real_mir
     lines = cp.datasets.WikiText2(split=split, verify=False)
     tokens = lines.tokenize(lambda line: [vocabulary[word] for word in line.split()], eos=0)
     assert tokens.save(tmp_path / "tokens", version="1").num_tokens == published
+
+
+@pytest.mark.needs("transformers")
+@pytest.mark.needs("tiktoken")
+def test_sources_whose_ids_mean_other_tokens_cannot_be_joined(texts, tmp_path):
+    import tiktoken
+    from tokenizers import Tokenizer, models
+
+    def saved(name, tokenizer):
+        texts.tokenize(tokenizer).filter(bool).save(tmp_path / name, version="1")
+        return cp.load(tmp_path / name)
+
+    larger = rust()
+    larger.add_special_tokens(["<pad>"])
+    base, padded, other = saved("a", rust()), saved("b", larger), saved("c", rust(merges=[("r", "e")]))
+    unknown = saved("d", lambda text: list(text.encode()))
+    for sources in ([base, padded, unknown], [base, other.map(sorted)], [base + padded, texts.tokenize(rust())]):
+        assert len(cp.mix(sources)) == sum(map(len, sources))
+    for join in (
+        lambda: cp.mix({"a": base.shuffle().pack(4), "c": other.pack(4)}),
+        lambda: cp.mix([unknown, cp.mix([padded]), texts.tokenize(rust(merges=[("r", "e")]))]),
+        lambda: base + other.take(1).save(tmp_path / "again"),
+    ):
+        with pytest.raises(cp.CorpusError, match=r"The id \d+ is one token in .* and another in"):
+            join()
+    ranks = {b" ": 0, b"\n": 1, "é".encode(): 2}
+    encoding = tiktoken.Encoding("made up", pat_str=".", mergeable_ranks=ranks, special_tokens={})
+    same = Tokenizer(models.BPE({"Ġ": 0, "Ċ": 1, "Ã©": 2}, []))
+    assert len(texts.tokenize(encoding) + texts.tokenize(same)) == 2 * len(TEXTS)
+    with pytest.raises(cp.CorpusError, match="The id 0"):
+        texts.tokenize(encoding) + base

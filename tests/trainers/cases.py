@@ -11,10 +11,13 @@ from accelerate import Accelerator, DataLoaderConfiguration
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader, IterDataPipe
 from torchdata.stateful_dataloader import StatefulDataLoader
+from transformers import Trainer, TrainingArguments
 
 import corpuspipes as cp
 from tests.chains import flat
 from tests.helpers import ROOT
+from tests.loaders.test_counts import varying_rows
+from tests.tokens import numbered, stored
 from tests.trainers.cells import Cell, ids
 from tests.trainers.columns import Echo, LitEcho, WithTrainer, fresh_start, lit_trainer
 from tests.trainers.ranks import world
@@ -326,8 +329,95 @@ def accelerate_divides_a_hidden_pipe_itself(folder):
         assert [i for batch in loader for i in ids(accelerator.gather_for_metrics(batch))] == list(range(12))
 
 
+def lightning_resumes_after_a_schedule_has_counted_its_steps(folder):
+    class Scheduled(LitEcho):
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches == 8
+            return super().configure_optimizers()
+
+    def run(loader, resume=None, **options):
+        fresh_start()
+        lit_trainer(folder, max_epochs=2, **options).fit(model := Scheduled(), loader, ckpt_path=resume)
+        return model.seen
+
+    saver = ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=2)
+    unbroken = run(cp.ResumableLoader(numbers(folder), 3, True), callbacks=[saver])
+    assert run(cp.ResumableLoader(numbers(folder), 3, True), folder / "step=6.ckpt") == unbroken[6:]
+    with pytest.raises(cp.StateError, match="inside an epoch"):
+        run(DataLoader(numbers(folder), 3), folder / "step=6.ckpt")
+
+
+class Packed(LitEcho):
+    """Notes each batch of `collate_packed`, which must describe its own rows."""
+
+    def forward(self, input_ids, position_ids, labels, use_cache, **bounds):
+        rows = [
+            {"input_ids": a, "position_ids": b} for a, b in zip(input_ids.tolist(), position_ids.tolist(), strict=True)
+        ]
+        expected = cp.collate_packed(rows)
+        assert not use_cache and len(bounds) == 4 and torch.equal(labels, expected["labels"])
+        assert all(torch.equal(value, expected[key]) for key, value in bounds.items())
+        self.seen += input_ids.flatten().tolist()
+        return {"loss": self.weight * labels.sum()}
+
+    def training_step(self, batch):
+        return self(**batch)
+
+
+def by_trainer(folder, model, data, **options):
+    arguments = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "save_strategy": "no", **options}
+    arguments = TrainingArguments(folder, per_device_train_batch_size=2, **arguments)
+    Trainer(model, arguments, cp.collate_packed, data).train()
+
+
+def packed_batches_reach_the_model_under_every_trainer(folder):
+    folder.mkdir(exist_ok=True)
+    rows = stored(folder / f"rank{world()[1]}", numbered([3, 9, 1, 4, 7] * 4)).pack(8)
+
+    def by_accelerate(loader, **options):
+        accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**options))
+        prepared = accelerator.prepare(loader(rows, 2, collate_fn=lambda some: cp.collate_packed(some), num_workers=1))
+        for batch in accelerator.skip_first_batches(prepared, 0):
+            model(**{key: value.to(accelerator.device) for key, value in batch.items()})
+
+    for train in (
+        lambda: by_accelerate(DataLoader),
+        lambda: by_accelerate(DataLoader, split_batches=True),
+        lambda: by_accelerate(DataLoader, dispatch_batches=False),
+        lambda: by_accelerate(cp.ResumableLoader),
+        lambda: by_trainer(folder, model, rows, num_train_epochs=1),
+        lambda: by_trainer(folder, model, rows.to_map_dataset(), num_train_epochs=1),
+        lambda: lit_trainer(folder, max_epochs=1).fit(model, cp.ResumableLoader(rows, 2, collate_fn=cp.collate_packed)),
+    ):
+        fresh_start()
+        model = Packed()
+        train()
+        everyones = [model.seen] * world()[0]
+        if world()[0] > 1:
+            torch.distributed.all_gather_object(everyones, model.seen)
+        assert sorted(flat(everyones)) == list(range(1, 97))
+
+
+def trainers_refuse_an_epoch_of_another_length(folder):
+    folder.mkdir()
+    rows = varying_rows(folder)
+    for train in (
+        lambda: by_trainer(folder, Packed(), rows, num_train_epochs=30),
+        lambda: lit_trainer(folder, max_epochs=30).fit(Packed(), DataLoader(rows, collate_fn=cp.collate_packed)),
+        lambda: lit_trainer(folder, max_epochs=30).fit(
+            Packed(), cp.ResumableLoader(rows, collate_fn=cp.collate_packed)
+        ),
+    ):
+        fresh_start()
+        with pytest.raises(cp.CorpusError, match="the trainer expects"):
+            train()
+
+
 ON_RANKS = {
     1: [
+        lightning_resumes_after_a_schedule_has_counted_its_steps,
+        packed_batches_reach_the_model_under_every_trainer,
+        trainers_refuse_an_epoch_of_another_length,
         trainer_resumes_a_pipe_by_seeking,
         lightning_limits_and_overfits,
         lightning_resumes_from_every_kind_of_checkpoint,
@@ -343,6 +433,7 @@ ON_RANKS = {
         trainers_seed_decides_the_order,
     ],
     2: [
+        packed_batches_reach_the_model_under_every_trainer,
         accelerate_divides_a_hidden_pipe_itself,
         trainer_resumes_a_pipe_by_seeking,
         lightning_refuses_uneven_ranks,

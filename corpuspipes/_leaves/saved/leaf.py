@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -197,8 +197,14 @@ class _Batches(Concat[Any]):
         return joined(block for leaf in self.parts for block in leaf.blocks(range(len(leaf))))
 
 
-def open_folder(folder: Path, content: str | None = None) -> tuple[Index[Any], bool]:
-    """The records, and whether they are all tokens. `content` is the digest of their identity at an earlier opening."""
+class Folder(NamedTuple):
+    records: Index[Any]
+    holds_tokens: bool
+    vocabulary: bytes
+
+
+def open_folder(folder: Path, content: str | None = None) -> Folder:
+    """`content` is the digest of the records' identity at an earlier opening."""
     manifest = _manifest(folder)
     if content is None and (problem := missing_part(folder, manifest)):
         raise CorpusError(f"{folder} is not whole: {problem}. Copy it again, or save with overwrite=True.")
@@ -206,7 +212,7 @@ def open_folder(folder: Path, content: str | None = None) -> tuple[Index[Any], b
     index = _Batches(*(_BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
     if content is not None and content != digest(index.identity()):
         raise FileChanged(f"{folder} was saved anew after it had been loaded. Load it again.")
-    return index, all(part.token_type for part in manifest.parts)
+    return Folder(index, all(part.token_type for part in manifest.parts), manifest.vocabulary)
 
 
 def _manifest(folder: Path) -> Manifest:

@@ -43,12 +43,13 @@ class _Stamped(msgspec.Struct, frozen=True):
     version: int
 
 
-class Manifest(_Stamped, frozen=True):
+class Manifest(_Stamped, frozen=True, omit_defaults=True):
     VERSION: ClassVar[int] = 1
     recipe: str  # A hash of the recipe file.
     records: int
     parts: tuple[Part, ...]
     samples: tuple[Sample, ...]  # One for each job, of which those that gave no record have no part.
+    vocabulary: bytes = b""  # As `Vocabulary.marks` gives it.
 
 
 class Cut(msgspec.Struct, frozen=True, array_like=True):

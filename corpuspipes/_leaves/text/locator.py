@@ -56,7 +56,7 @@ class Locator:
         if not isinstance(source, LocalBytes):
             return None
         checkpoints = str(self._path), self._header, self._spacing
-        return Shortcut(str(source.path), source.size, source.mtime_ns, shared(self._text.format), *checkpoints)
+        return Shortcut(str(source.path), source.mark(), shared(self._text.format), *checkpoints)
 
     def _confirmed(self, version: FileVersion | None) -> Checkpoints:
         """The checkpoints hold the text's checksum, by which a user's file is known again at no further cost."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from corpuspipes._formats.base import Fault, Format
 from corpuspipes._leaves.text.checkpoints import Checkpoints
+from corpuspipes._storage.recognition import Mark, mark_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,8 +15,7 @@ class Shortcut:
     """What opening the leaf found out, in a tenth of the leaf's memory."""
 
     path: str
-    size: int
-    mtime_ns: int
+    mark: Mark
     format: Format[Any]
     checkpoints: str
     header: bytes
@@ -30,7 +30,7 @@ class Shortcut:
             with open(self.path, "rb", buffering=0) as file:
                 file.seek(span[0])
                 data, status = file.read(span[1] - span[0]), os.fstat(file.fileno())
-            whole = (status.st_size, status.st_mtime_ns, len(data)) == (self.size, self.mtime_ns, span[1] - span[0])
+            whole = mark_of(status) == self.mark and len(data) == span[1] - span[0]
             return [self.format.decode_one(data)] if whole else []
         except (OSError, UnicodeDecodeError, Fault):
             return []

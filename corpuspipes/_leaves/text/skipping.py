@@ -115,7 +115,8 @@ def _skipped(text: Text[T], identity: object) -> _Skipped:
     """Unlike the checkpoints, the list depends on every option that decoding has."""
     values = ((field, getattr(text.format, field.name)) for field in fields(text.format))
     given = sorted((field.name, value) for field, value in values if value != field.default)
-    options = (text.key(), given, sys.get_int_max_str_digits())
+    depth = {sys.getrecursionlimit()} - {1000}  # Of JSON. Python's default is left out, as the others are.
+    options = (text.key(), given, sys.get_int_max_str_digits(), *depth)
     path, subject = beside(text.file.own_path(options), ".skipped"), (options, text.first, identity)
     if stored := _load(path, subject):
         return stored

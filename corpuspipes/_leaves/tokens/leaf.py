@@ -68,6 +68,13 @@ def _index_of(file: File, listed: list[File]) -> list[File]:
     return found
 
 
+def checksum_of(file: File) -> int:
+    """Of all the tokens and offsets that `with_documents` gave. A user's file is read for that only once."""
+    if isinstance(file, Derived) and isinstance(file.step, FindDocuments):
+        return (file.fetch().crc or 0) << 32 | checksum_of(file.inputs[0])
+    return version.checksum() if (version := file.users_version()) else file.fetch().crc or 0
+
+
 class TokenFile(Leaf[list[int]]):
     """A file with no documents marked in it is one document."""
 

@@ -9,8 +9,8 @@ _MODULES = {
     "torchdata.nodes": "nodes",
     "accelerate.accelerator": "accelerate",
     "transformers.trainer": "transformers",
-    "lightning.pytorch.strategies.strategy": "lightning",
-    "pytorch_lightning.strategies.strategy": "lightning",
+    "lightning.pytorch.trainer.trainer": "lightning",
+    "pytorch_lightning.trainer.trainer": "lightning",
 }
 
 when_imported({module: f"{__name__}.{adapter}" for module, adapter in _MODULES.items()})

@@ -3,15 +3,18 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 from corpuspipes._loaders.adapters import accelerate_epochs
+from corpuspipes._loaders.feed import Feed
 from corpuspipes._loaders.hosts import Host, Progress
 from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._loaders.resumable import ResumableLoader
+from corpuspipes.datapipes._collate import after_dealing, before_dealing, collate_packed
 
 
 class AcceleratedHost(Host):
@@ -79,8 +82,11 @@ class _Rest:
 
     def __iter__(self) -> Iterator[Any]:
         loader, cursor = self._loader, self._loader._cursor
-        is_shuffled = loader._order.shuffle or (loader._order.shuffle is None and loader._order.tree.varies)
-        if self._skipped and is_shuffled and not (cursor.resumed or cursor.named or loader._begun):
+        if (
+            self._skipped
+            and loader._order.is_shuffled
+            and not (cursor.resumed or cursor.named or cursor.history.entries)
+        ):
             raise accelerate_epochs.unknown_epoch()
         if not len(self):  # A state from the end of that epoch stands at the start of the next already.
             cursor.move(cursor.epoch + (not cursor.just_loaded or cursor.position > 0))
@@ -90,9 +96,26 @@ class _Rest:
         yield from loader
 
 
+def _collate_after_dealing(dispatcher: Any) -> None:
+    """It would cut short where the documents of `collate_packed` lie. So that is worked out from each rank's rows."""
+
+    @wrap(dispatcher, "__init__")
+    def init(original: Any, prepared: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+        collate = kwargs.get("collate_fn")
+        is_ours = isinstance(dataset, Feed) or getattr(collate, "data_collator", collate) is collate_packed
+        if collate is not None and is_ours:
+            kwargs["collate_fn"] = partial(before_dealing, collate)
+        original(prepared, dataset, *args, **kwargs)
+
+    @wrap(dispatcher, "__iter__")
+    def iterate(original: Any, prepared: Any) -> Iterator[Any]:
+        return (after_dealing(batch) for batch in original(prepared))
+
+
 def install(module: Any) -> None:
     loaders = import_module("accelerate.data_loader")
     accelerate_epochs.install(loaders)
+    _collate_after_dealing(loaders.DataLoaderDispatcher)
 
     @wrap(module.Accelerator, "prepare")
     def prepare(original: Any, accelerator: Any, *args: Any, **kwargs: Any) -> Any:

@@ -48,6 +48,10 @@ class _Prepared(Schedule):
         self.epochs, self.added_generator = epochs, added_generator
         self.starting = False  # Whether the next `set_epoch` is the one with which Accelerate starts a pass.
 
+    @property
+    def counts(self) -> bool:  # type: ignore[override]
+        return running.get() is not None
+
     def epoch_and_seed(self) -> tuple[int, int]:
         run = running.get()
         return self.epochs.epoch or 0, run.seed if run else 0

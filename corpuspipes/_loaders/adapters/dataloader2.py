@@ -1,16 +1,22 @@
 """torchdata 0.9's DataLoader2. It steers a copy of the pipe, through the stock nodes that are in every pipe's graph."""
 
+import weakref
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from corpuspipes._loaders.patching import wrap
+from corpuspipes._errors import CorpusError
+from corpuspipes._hashing import derive_seed
+from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes.datapipes import _graphs as graphs
-from corpuspipes.datapipes._base import BasePipe
+from corpuspipes.datapipes._base import BasePipe, random_seed
 from corpuspipes.datapipes._foreign import made_exact
+
+_SEED = "corpuspipes_seed"  # The attribute of a loader over our pipes, with the last seed that we gave it.
 
 
 def install(module: Any) -> None:
@@ -20,11 +26,42 @@ def install(module: Any) -> None:
     def init(original: Any, loader: Any, datapipe: Any, *args: Any, **kwargs: Any) -> None:
         """It calls nothing of ours before it has copied the graph and started its workers."""
         if isinstance(datapipe, IterDataPipe) and graphs.needs_us(datapipe):
+            vars(loader)[_SEED] = None
             datapipe = made_exact(datapipe, BasePipe)
             for pipe in graphs.nodes(datapipe):
                 if isinstance(pipe, BasePipe):
                     pipe._tree.pin()
         original(loader, datapipe, *args, **kwargs)
+
+    @wrap(module.DataLoader2, "__iter__")
+    def iterate(original: Any, loader: Any) -> Any:
+        """Unless it is given a seed, it draws one from a copy of torch's generator, and so the same one each time."""
+        with relying_on("torchdata"):
+            if _SEED in vars(loader) and loader._seed in (None, vars(loader)[_SEED]):
+                earlier = vars(loader)[_SEED]
+                vars(loader)[_SEED] = random_seed() if earlier is None else derive_seed(earlier)
+                loader._seed, loader._reset_seed = vars(loader)[_SEED], True
+        return original(loader)
+
+    @wrap(module.DistributedReadingService, "initialize")
+    def initialize(original: Any, service: Any, datapipe: Any) -> Any:
+        """It ends each rank's epoch with that of the shortest. A `fullsync` of the user's own asks for that."""
+        synced = original(service, datapipe)
+        if synced is not datapipe and graphs.holds_ours(datapipe):
+            with relying_on("torchdata"):
+                synced._callback_fn = partial(_refusing_loss, type(synced)._callback_fn, weakref.proxy(synced))
+        return synced
+
+
+def _refusing_loss(count_ranks: Any, sync: Any, outcome: Any) -> None:
+    """Runs for each record, and once more at the end."""
+    with sync._cv:
+        count_ranks(sync, outcome)
+        if sync._error is None and 0 < sync._sync_counter < sync._world_size:
+            sync._error = CorpusError(
+                "One rank's records have ended before another's, and DataLoader2 would drop the rest. Use "
+                'ResumableLoader, or end a seekable pipe with even_shards("pad"). To drop them, end it with fullsync().'
+            )
 
 
 def _mend_uneven_workers(communication: Any) -> None:

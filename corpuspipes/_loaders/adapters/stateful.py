@@ -7,11 +7,13 @@ from corpuspipes._loaders.adapters.dataloader import feed_of, iterator_of, start
 from corpuspipes._loaders.feed import PipeFeed
 from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._migrations import predates_runs
+from corpuspipes._ops.shard import Run
 from corpuspipes.datapipes._torch_private import kept_iterator, stop_persistent_workers
 
 _SEED = "_shared_seed"  # Where torch keeps the seed that it draws for a datapipe.
-# Set in that seed, it marks today's orders. A key of its own would keep torch.distributed.checkpoint from older states.
-_MARK = 1 << 64
+# Above that seed's 64 bits stand a mark for today's orders, and then the `Run`. With a key of their own,
+# torch.distributed.checkpoint would refuse older states.
+_WORD = 1 << 64
 
 
 def loaded_state(loader: Any) -> dict[str, Any] | None:
@@ -77,18 +79,19 @@ def install(module: Any) -> None:
                 original(loader)
         if feed is None:
             return original(loader)
-        state, seed = original(loader), feed.seed if isinstance(feed, PipeFeed) else None
-        return _with_seed(state, seed if feed.older else _MARK + (seed or 0))
+        seed, run = (feed.seed, feed.run) if isinstance(feed, PipeFeed) else (None, None)
+        words = [seed or 0, int(not feed.older), *(run or ())]
+        return _with_seed(original(loader), sum(word * _WORD**place for place, word in enumerate(words)))
 
     @wrap(kind, "load_state_dict")
     def load_state_dict(original: Any, loader: Any, state_dict: dict[str, Any]) -> None:
         if (feed := feed_of(loader)) is not None and state_dict:
-            is_marked, seed = divmod(_seed_in(state_dict) or 0, _MARK)
+            seed, is_marked, *run = ((_seed_in(state_dict) or 0) // _WORD**place % _WORD for place in range(4))
             feed.older = not is_marked and not is_finished(state_dict)
             state_dict = _with_seed(state_dict, seed or None)
         if state_dict and isinstance(feed, PipeFeed):
             feed.seed, feed.replays = _seed_in(state_dict), not is_finished(state_dict)
-            feed.in_runs = not predates_runs(feed.seed)
+            feed.run, feed.in_runs = Run(*run), not predates_runs(feed.seed)
             if not feed.replays:  # The next epoch needs only its seed.
                 state_dict, loader.next_iter_state = {}, None
         original(loader, state_dict)
