@@ -18,7 +18,7 @@ def tagged_chains(pipe):
         "sharding_filter": (pipe.sharding_filter(), everything),
         "skip and take": (pipe.skip(10).take(77), everything[10:87]),
         "+": (pipe + negative, list(range(-101, 101))),
-        "mix": (cp.mix([pipe, negative.take(5)], [3, 1]), list(range(-5, 18))),
+        "mix": (cp.mix([pipe.take(18), negative.take(5)], [3, 1]), list(range(-5, 18))),
         "shuffle": (pipe.shuffle(), everything),
         "split a shuffle": (rejoined, everything),
         "filter": (pipe.filter(odd).map(abs), everything[1::2]),

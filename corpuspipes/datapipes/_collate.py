@@ -56,7 +56,7 @@ def _for_attention(positions: NDArray[Any]) -> dict[str, torch.Tensor]:
     starts = positions == 0
     starts[:, :1] = True
     bounds = np.append(np.flatnonzero(starts), starts.size).astype(np.int32)
-    values = np.array(False), bounds, bounds, *[np.array(np.diff(bounds).max(initial=0))] * 2
+    values = np.array(False), bounds, bounds, *[np.array(np.diff(bounds).max(initial=0), np.int64)] * 2
     return dict(zip(_OF_THE_BATCH, map(torch.from_numpy, values), strict=True))
 
 

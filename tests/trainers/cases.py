@@ -350,7 +350,7 @@ def lightning_resumes_after_a_schedule_has_counted_its_steps(folder):
 class Packed(LitEcho):
     """Notes each batch of `collate_packed`, which must describe its own rows."""
 
-    def forward(self, input_ids, position_ids, labels, use_cache, **bounds):
+    def forward(self, input_ids, position_ids, labels, use_cache, num_items_in_batch=None, **bounds):
         rows = [
             {"input_ids": a, "position_ids": b} for a, b in zip(input_ids.tolist(), position_ids.tolist(), strict=True)
         ]
@@ -380,6 +380,7 @@ def packed_batches_reach_the_model_under_every_trainer(folder):
         for batch in accelerator.skip_first_batches(prepared, 0):
             model(**{key: value.to(accelerator.device) for key, value in batch.items()})
 
+    model = Packed()
     for train in (
         lambda: by_accelerate(DataLoader),
         lambda: by_accelerate(DataLoader, split_batches=True),
@@ -390,7 +391,7 @@ def packed_batches_reach_the_model_under_every_trainer(folder):
         lambda: lit_trainer(folder, max_epochs=1).fit(model, cp.ResumableLoader(rows, 2, collate_fn=cp.collate_packed)),
     ):
         fresh_start()
-        model = Packed()
+        model.seen = []
         train()
         everyones = [model.seen] * world()[0]
         if world()[0] > 1:

@@ -57,13 +57,16 @@ def missing_part(folder: Path, manifest: Manifest) -> str | None:
 
 
 def _fetched(folder: Path, part: Part) -> OnDisk:
-    path, receipt = folder / part.file, receipt_of(folder, part)
-    if receipt is None:
-        raise FileChanged(
-            f"{path} is damaged or gone. If the folder was saved anew, load it again. Otherwise copy the "
-            "part again, or delete it and save with overwrite=True."
-        )
-    return OnDisk(path, receipt.stamp, receipt.origin, receipt.crc, partial(_fetched, folder, part))
+    if (receipt := receipt_of(folder, part)) is None:
+        raise _gone(folder, part)
+    return OnDisk(folder / part.file, receipt.stamp, receipt.origin, receipt.crc, partial(_fetched, folder, part))
+
+
+def _gone(folder: Path, part: Part) -> FileChanged:
+    return FileChanged(
+        f"{folder / part.file} is damaged or gone. If the folder was saved anew, load it again. Otherwise copy the "
+        "part again, or delete it and save with overwrite=True."
+    )
 
 
 class _File:
@@ -89,7 +92,10 @@ class _Opener:
 
     @cached_property
     def file(self) -> _File:
-        return _File(self.folder, self.part)
+        try:
+            return _File(self.folder, self.part)
+        except FileNotFoundError:  # An overwrite has just deleted it.
+            raise _gone(self.folder, self.part) from None
 
 
 class _BatchLeaf(Index[Any]):

@@ -9,8 +9,10 @@ _MODULES = {
     "torchdata.nodes": "nodes",
     "accelerate.accelerator": "accelerate",
     "transformers.trainer": "transformers",
-    "lightning.pytorch.trainer.trainer": "lightning",
-    "pytorch_lightning.trainer.trainer": "lightning",
+    "lightning.pytorch.strategies.strategy": "lightning",
+    "pytorch_lightning.strategies.strategy": "lightning",
+    "lightning.pytorch.loops.fit_loop": "lightning_loop",
+    "pytorch_lightning.loops.fit_loop": "lightning_loop",
 }
 
 when_imported({module: f"{__name__}.{adapter}" for module, adapter in _MODULES.items()})

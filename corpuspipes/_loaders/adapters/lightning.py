@@ -97,15 +97,6 @@ def _check_steps(trainer: Any, loader: DataLoader[Any], feed: PipeFeed) -> None:
 
 
 def install(module: Any) -> None:
-    @wrap(module._FitLoop, "on_load_checkpoint")
-    def on_load_checkpoint(original: Any, loop: Any, state_dict: Any) -> None:
-        """`estimated_stepping_batches` starts the loaders before this, and they would then never be restored."""
-        original(loop, state_dict)
-        with relying_on("lightning"):
-            started = loop._combined_loader.flattened if loop._combined_loader is not None else ()
-            if any(isinstance(loader, ResumableLoader) or feed_of(loader) is not None for loader in started):
-                loop._combined_loader = None
-
     @wrap(module.Strategy, "process_dataloader")
     def process_dataloader(original: Any, strategy: Any, dataloader: Any) -> Any:
         if isinstance(dataloader, ResumableLoader):
