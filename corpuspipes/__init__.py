@@ -18,6 +18,7 @@ from corpuspipes.datapipes._binary_readers import load
 from corpuspipes.datapipes._collate import collate_packed
 from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._mix import mix
+from corpuspipes.datapipes._padding import collate_padded
 from corpuspipes.datapipes._pipe import Records
 
 __version__ = "0.3.0"
@@ -35,6 +36,7 @@ __all__ = [
     "ResumableLoader",
     "StateError",
     "collate_packed",
+    "collate_padded",
     "datapipes",
     "datasets",
     "files",

@@ -15,7 +15,8 @@ import numpy as np
 
 from corpuspipes._index.base import Index
 from corpuspipes._index.blocks import Blocks, BlockShuffled, block_shuffled, blocks_of
-from corpuspipes._index.documents import token_type
+from corpuspipes._index.documents import types_of
+from corpuspipes._index.flat import Flat
 from corpuspipes._index.mixing import Mix, Phases
 from corpuspipes._index.one_to_one import Transformed
 from corpuspipes._ops import batching, cutting, joining, mapping, mixing, ordering
@@ -27,7 +28,7 @@ from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import CHOSEN, Epoch
 from corpuspipes._ops.sources import Load, Read, Spool
 from corpuspipes._ops.spelling import Spelled, Speller, name_of
-from corpuspipes._ops.tokenizing import Tokenize
+from corpuspipes._ops.tokenizing import Encoder, Texts, Tokenize
 from corpuspipes._storage.files import File
 
 FilesOf = Callable[[Read], Sequence[File]]
@@ -128,8 +129,8 @@ def _as_it_was(tree: Node) -> Node:
 
 
 def _older_op(op: Any) -> Op | None:
-    if type(op) is Tokenize:
-        return _UncheckedTokenize(op)
+    if type(op) is Tokenize and isinstance(op.fn, Texts) and op.fn.is_plain:
+        return Tokenize(_UncheckedTexts(op.fn))
     if type(op) is Pack:
         return _UnmaskedPack(op.size, op.pad, op.whole, op.overflow, op.pad is None, op.stored)
     if type(op) is mixing.Mix:
@@ -176,17 +177,16 @@ class _BlocksByStorage(BlockShuffled[Any]):
         return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())
 
 
-class _UncheckedTokenize(Tokenize):
+class _UncheckedTexts(Encoder):
     """It parsed special tokens unasked, and added `eos` whatever stood before it."""
 
-    def __init__(self, op: Tokenize) -> None:
-        vars(self).update(vars(op))
+    name = "tokenize"
 
-    def _results(self, batch: list[Any]) -> list[list[int]]:
-        return [tokens if self.fn.eos is None else [*tokens, self.fn.eos] for tokens in self.fn.encoded(batch)]
+    def __init__(self, now: Texts) -> None:
+        self.kind, self.adapter, self.options, self._eos = now.kind, now.adapter, {"eos": now.eos}, now.eos
 
-    def recipe(self) -> Mapping[str, Any]:
-        return {"tokenizer": self.fn.adapter.recipe(), "eos": self.fn.eos}
+    def __call__(self, records: list[Any]) -> Flat:
+        return self.adapter.encode(records).framed([], [] if self._eos is None else [self._eos])
 
 
 class _UnmaskedPack(Pack):
@@ -196,7 +196,7 @@ class _UnmaskedPack(Pack):
         return self._as_they_were(super().stream(records), np.dtype(np.int64))
 
     def index(self, source: Index[Any]) -> Index[Any]:
-        return Transformed(super().index(source), lambda rows: self._as_they_were(rows, token_type(source)))
+        return Transformed(super().index(source), lambda rows: self._as_they_were(rows, types_of(source)["input_ids"]))
 
     def _as_they_were(self, rows: Iterator[Any], dtype: np.dtype[Any]) -> Iterator[Any]:
         fits = np.iinfo(dtype).min <= (self.pad or 0) <= np.iinfo(dtype).max

@@ -4,12 +4,14 @@ import operator
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from corpuspipes._errors import CorpusError
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.origins import Origins
 from corpuspipes._index.tokens import Tokens
@@ -83,6 +85,13 @@ class Index(ABC, Generic[T_co]):
         """The stored tokens, if this is a leaf whose records are lists of them."""
         return None
 
+    def column(self, name: str | int) -> NDArray[Any]:
+        """One field of each record, if this is a leaf that can read it alone."""
+        raise CorpusError(
+            f"column() needs a saved folder or Parquet, with no map() after it, and {self.label()} is neither here. "
+            "Call save() first, or loop over the records."
+        )
+
     def __iter__(self) -> Iterator[T_co]:
         """Every record. Overridden wherever that needs no checkpoints."""
         return self.read(range(len(self)))
@@ -127,6 +136,14 @@ def origins_of(index: Index[Any], position: int) -> list[tuple[str, int]]:
     if not -len(index) <= operator.index(position) < len(index):
         raise IndexError(f"Position {position} is out of range for {len(index):,} records")
     return index.locate(np.array([int(position) % len(index)])).lists(1)[0]
+
+
+def named(source: object, position: int) -> str:
+    """How an error names a record."""
+    with suppress(CorpusError):  # Its origin was not kept.
+        if isinstance(source, Index) and (found := source.locate(np.array([position])).lists(1)[0]):
+            return f"Record {found[0][1]} of {found[0][0]}"
+    return f"Record {position}"
 
 
 def grouped(owners: Array) -> list[tuple[int, Array]]:

@@ -15,7 +15,7 @@ import numpy as np
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
 from corpuspipes._index.iterators import joined
-from corpuspipes._index.one_to_one import Transformed
+from corpuspipes._index.one_to_one import Enumerated, Transformed
 from corpuspipes._index.shuffling import Permuted, scramble, within_fences
 from corpuspipes._index.views import Concat, Selected, Slice
 
@@ -129,8 +129,8 @@ class BlockShuffled(Routed[T]):
 
 def block_shuffled(source: Index[T], seed: int, window: int, kind: Any = BlockShuffled) -> Index[T]:
     """Users' functions are moved after the shuffle, so that they run only for the records that are taken."""
-    if type(source) is Transformed:
-        return Transformed(block_shuffled(source.source, seed, window, kind), source.transform, source.function)
+    if isinstance(source, Transformed) and not isinstance(source, Enumerated):
+        return type(source)(block_shuffled(source.source, seed, window, kind), source.transform, source.function)
     shuffled: Index[T] = kind(source, seed, window, blocks_of(source))
     return shuffled
 

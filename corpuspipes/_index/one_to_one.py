@@ -1,9 +1,10 @@
 """Views with one result for each record: a function's, or the record with its number."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
-from corpuspipes._index.base import Index, Positions
+from corpuspipes._index.base import Index, Positions, named
 
 T = TypeVar("T")
 
@@ -14,7 +15,7 @@ class Transformed(Index[T]):
     def __init__(
         self,
         source: Index[Any],
-        transform: Callable[[Iterator[Any]], Iterator[T]],
+        transform: Callable[..., Iterator[T]],
         function: Callable[[Any], T] | None = None,
     ) -> None:
         self.made_from(source)
@@ -39,6 +40,16 @@ class Transformed(Index[T]):
 
     def __iter__(self) -> Iterator[T]:
         return self.transform(iter(self.source))
+
+
+class Naming(Transformed[T]):
+    """`transform` also takes what names the n-th of its records, for its errors."""
+
+    def read(self, positions: Positions) -> Iterator[T]:
+        return self.transform(self.source.read(positions), lambda number: named(self.source, int(positions[number])))
+
+    def __iter__(self) -> Iterator[T]:
+        return self.transform(iter(self.source), partial(named, self.source))
 
 
 class Enumerated(Transformed[tuple[int, Any]]):

@@ -4,19 +4,20 @@ import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate, islice, repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._index import documents
-from corpuspipes._index.base import Array, Index, Positions, by_chunk, grouped
+from corpuspipes._index.base import Array, Index, Positions, by_chunk, grouped, named
 from corpuspipes._index.best_fit import best_fit, ranges
+from corpuspipes._index.documents import IGNORED, Piece, Types
 from corpuspipes._index.origins import Origins
 from corpuspipes._index.regrouping import Memo, Regrouped
 from corpuspipes._index.shuffling import within_fences
-from corpuspipes._index.tokens import Integers
+from corpuspipes._index.tokens import IDS, Integers
 from corpuspipes._index.views import Slice
 
 Row = dict[str, Integers]
@@ -29,23 +30,31 @@ _ROWS_WORTH_NUMPY = 8
 class _RowMaker:
     """Makes rows. Padding has position 0 throughout, so that nothing is ever predicted from it or for it."""
 
-    def __init__(self, size: int, pad: int | None, dtype: np.dtype[Any]) -> None:
-        """With no `pad`, every row is full and has no mask. Ids are signed, so that -100 can stand among them."""
-        fits = np.can_cast(dtype, np.int32) and -(2**31) <= (pad or 0) < 2**31
-        self.blank, self.masks = np.full(size, pad or 0, np.int32 if fits else np.int64), pad is not None
+    def __init__(self, size: int, pad: int | None, types: Types) -> None:
+        """With no `pad`, every row is full and has no mask. Integers are signed, so that -100 can stand among them."""
+        if "position_ids" in types:
+            raise CorpusError("These records have position_ids, which pack() makes itself. Leave them out with map().")
+        self.types, self.names, self.blanks = types, tuple(types), []
+        for name, dtype in types.items():
+            filler = {IDS: pad or 0, "labels": IGNORED}.get(name, 0)
+            fits = np.can_cast(dtype, np.int32) and -(2**31) <= filler < 2**31
+            self.blanks.append(np.full(size, filler, dtype if dtype.kind in "bf" else np.int32 if fits else np.int64))
+        self.masks = pad is not None and "attention_mask" not in types
         self.ramp = np.arange(size, dtype=np.uint16 if size <= 2**16 else np.uint32)
 
-    def row(self, pieces: Iterable[Integers]) -> Row:
-        ids, positions, end = self.blank.copy(), np.zeros(len(self.ramp), self.ramp.dtype), 0
+    def row(self, pieces: Iterable[Piece]) -> Row:
+        fields, positions, end = [blank.copy() for blank in self.blanks], np.zeros_like(self.ramp), 0
         for piece in pieces:
-            start, end = end, end + len(piece)
-            ids[start:end], positions[start:end] = piece, self.ramp[: end - start]
-        return self.finished(ids, positions, end)
+            start, end = end, end + len(piece[0])
+            positions[start:end] = self.ramp[: end - start]
+            for field, values in zip(fields, piece, strict=True):
+                field[start:end] = values
+        return self.finished(fields, positions, end)
 
-    def finished(self, ids: Any, positions: Any, tokens: int) -> Row:
-        row = {"input_ids": ids, "position_ids": positions}
+    def finished(self, fields: Sequence[Any], positions: Any, tokens: int) -> Row:
+        row = dict(zip(self.names, fields, strict=True), position_ids=positions)
         if self.masks:
-            row["attention_mask"] = mask = np.zeros(len(ids), np.uint8)
+            row["attention_mask"] = mask = np.zeros(len(positions), np.uint8)
             mask[:tokens] = 1
         return row
 
@@ -56,17 +65,17 @@ def _nothing_left(tokens: int, size: int) -> CorpusError:
 
 def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Row]:
     """What `Windows` gives, from one pass over documents that need not seek."""
-    maker, pieces, room = _RowMaker(size, pad, np.dtype(np.int64)), list[Integers](), size
-    total = 0
+    maker, pieces, room, total = None, list[Piece](), size, 0
     for number, record in enumerate(source):
-        document = documents.as_ids(record, source, number)
-        total += len(document)
-        while len(document) >= room:
-            yield maker.row([*pieces, document[:room]])
-            document, pieces, room = document[room:], [], size
-        pieces.append(document)
-        room -= len(document)
-    if pad is not None and room < size:
+        maker = maker or _RowMaker(size, pad, documents.types_in(record))
+        piece = documents.as_piece(record, source, number, maker.types)
+        total += len(piece[0])
+        while len(piece[0]) >= room:
+            yield maker.row([*pieces, [values[:room] for values in piece]])
+            piece, pieces, room = [values[room:] for values in piece], [], size
+        pieces.append(piece)
+        room -= len(piece[0])
+    if maker and pad is not None and room < size:
         yield maker.row(pieces)
     elif 0 < total < size:
         raise _nothing_left(total, size)
@@ -91,7 +100,7 @@ class Windows(Regrouped[Row, _Runs]):
         starts = [0, *accumulate(run.stop - run.start for run in runs)]
         stretches = list(self.stretches())[:-1]
         fences = accumulate(documents.count_tokens(Slice(self.source, *stretch)) for stretch in stretches)
-        maker = _RowMaker(self.size, self.pad, documents.token_type(self.source))
+        maker = _RowMaker(self.size, self.pad, documents.types_of(self.source))
         return _Runs(runs, starts, maker, [tokens // self.size for tokens in fences])
 
     def __len__(self) -> int:
@@ -108,10 +117,12 @@ class Windows(Regrouped[Row, _Runs]):
 
     def get(self, position: int) -> Row:
         maker = self.layout.maker
-        ids, positions, ramp, end = maker.blank.copy(), maker.ramp.copy(), maker.ramp, 0
+        fields, positions, ramp, end = [blank.copy() for blank in maker.blanks], maker.ramp.copy(), maker.ramp, 0
         for run, start, stop in self._spans(position):
             at, end = end, end + stop - start
-            ids[at:end] = run.tokens.read(start, stop)  # First, since that checks for a changed file.
+            # First, since that checks for a changed file.
+            for field, values in zip(fields, run.tokens.fields(start, stop, maker.names), strict=True):
+                field[at:end] = values
             # Python's bisect, because a few searches cost less than one call of numpy.
             offsets = run.tokens.offsets.data
             following = bisect_right(offsets, start)
@@ -122,7 +133,7 @@ class Windows(Regrouped[Row, _Runs]):
                 at, start, following = at + length, start + length, following + 1
         if end < self.size:
             positions[end:] = 0
-        return maker.finished(ids, positions, end)
+        return maker.finished(fields, positions, end)
 
     def read(self, positions: Positions) -> Iterator[Row]:
         if len(positions) < _ROWS_WORTH_NUMPY or not self._stored:
@@ -135,19 +146,21 @@ class Windows(Regrouped[Row, _Runs]):
         """`get` for many rows, which numpy copies from a map of their file."""
         (runs, starts, maker, _), size = self.layout, self.size
         begins, bounds = positions * size, self._bounds
-        ids = np.empty((len(positions), size), maker.blank.dtype)
+        ids, *_ = fields = [np.empty((len(positions), size), blank.dtype) for blank in maker.blanks]
         owners = bounds.searchsorted(begins, "right") - 1
         owners[begins + size > bounds[owners + 1]] = len(runs)  # The rows that go on in the next run, or are short.
         cuts: list[Integers] = [np.arange(0, ids.size + 1, size)]  # Where in `ids` a row or a document starts.
         others: list[int] = []
         for owner, rows in grouped(owners):
-            if owner == len(runs) or len(rows) < 3 or (flat := runs[owner].tokens.mapped()) is None:
+            if owner == len(runs) or len(rows) < 3 or runs[owner].tokens.mapped() is None:
                 others += rows.tolist()
                 continue
             tokens = runs[owner].tokens
             offsets = tokens.offsets
             firsts = (begins[rows] + (runs[owner].start - starts[owner])).astype(offsets.dtype)
-            ids[rows] = np.ndarray((len(flat) - size + 1, size), flat.dtype, flat, strides=flat.strides * 2)[firsts]
+            for field, flat in zip(fields, map(tokens.mapped, maker.names), strict=True):
+                assert flat is not None
+                field[rows] = np.ndarray((len(flat) - size + 1, size), flat.dtype, flat, 0, flat.strides * 2)[firsts]
             following = offsets.searchsorted(firsts, "right")
             counts = offsets.searchsorted(firsts + size) - following
             cuts.append(offsets[ranges(following, counts)] + np.repeat(rows * size - firsts, counts))
@@ -155,9 +168,9 @@ class Windows(Regrouped[Row, _Runs]):
         edges = np.sort(np.concatenate(cuts))
         places = np.repeat((edges[:-1] % size).astype(maker.ramp.dtype), np.diff(edges)).reshape(ids.shape)
         np.subtract(maker.ramp, places, out=places)
-        found: list[Any] = [{"input_ids": one, "position_ids": other} for one, other in zip(ids, places, strict=True)]
-        for full, mask in zip(found, np.ones(ids.shape, np.uint8), strict=True) if maker.masks else ():
-            full["attention_mask"] = mask
+        table = dict(zip(maker.names, fields, strict=True), position_ids=places)
+        table |= {"attention_mask": np.ones(ids.shape, np.uint8)} if maker.masks else {}
+        found: list[Any] = list(map(dict, map(zip, repeat(tuple(table)), zip(*table.values(), strict=True))))
         for row in others:
             found[row] = self.get(int(positions[row]))
         return found
@@ -219,7 +232,7 @@ class _Fitted(Regrouped[Row, _Pieces]):
             orders.append(order + first)
             counts.append(count)
         order, cuts = np.concatenate(orders), np.concatenate([[0], *counts]).cumsum()
-        maker = _RowMaker(self.size, self.pad, documents.token_type(self.source))
+        maker = _RowMaker(self.size, self.pad, documents.types_of(self.source))
         return _Pieces(cuts, numbers[order], starts[order], sizes[order], maker, [*accumulate(map(len, counts))])
 
     def _cut(self, lengths: Array) -> tuple[Array, Array, Array]:
@@ -231,7 +244,7 @@ class _Fitted(Regrouped[Row, _Pieces]):
             return numbers, starts, np.minimum(lengths[numbers] - starts, self.size)
         if self.overflow == "error" and len(long := np.flatnonzero(lengths > self.size)):
             raise CorpusError(
-                f"{documents.named(self.source, long[0])} has {lengths[long[0]]:,} tokens, and a row holds "
+                f"{named(self.source, long[0])} has {lengths[long[0]]:,} tokens, and a row holds "
                 f'{self.size:,}. {len(long):,} documents are too long. Set overflow= to "split", "truncate" or "drop".'
             )
         if len(long := np.flatnonzero(lengths > self.size)):
@@ -267,9 +280,8 @@ class _Fitted(Regrouped[Row, _Pieces]):
 
     def _gather(self, positions: Array) -> Iterator[Row]:
         layout, (chosen, counts) = self.layout, self._chosen(positions)
-        found = iter(
-            documents.pieces(self.source, layout.documents[chosen], layout.starts[chosen], layout.sizes[chosen])
-        )
+        wanted = layout.documents[chosen], layout.starts[chosen], layout.sizes[chosen]
+        found = iter(documents.pieces(self.source, *wanted, layout.maker.types))
         return (layout.maker.row(islice(found, count)) for count in counts.tolist())
 
 

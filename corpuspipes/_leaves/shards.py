@@ -138,6 +138,9 @@ class Shard(Leaf[T]):
     def tokens(self) -> Tokens | None:
         return self._shelf.leaf(self._number).tokens()
 
+    def column(self, name: str | int) -> Any:
+        return self._shelf.counted_leaf(self._number).column(name)
+
     def get(self, position: int) -> T:
         return self._shelf.get(self._number, position)
 

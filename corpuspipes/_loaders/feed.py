@@ -39,6 +39,10 @@ class Schedule:
         """Of the pass that is starting. All ranks and all runs of a script share the seed."""
         return None
 
+    def is_past_loaded_state(self) -> bool:
+        """Whether a state that was just loaded is of an epoch which has had its last batch."""
+        return False
+
     def seed_sampler(self, loader: DataLoader[Any]) -> None:
         """As a pass over a map starts: make its order follow from the epoch."""
 
@@ -56,6 +60,7 @@ class Feed:
     def __init__(self, source: Any) -> None:
         self._source, self.schedule = Portable(source), Schedule()
         self.has_loader = False
+        self.replays = False  # Whether the next pass is the latest one again.
         self.older = False  # Whether the next pass finishes an epoch that an earlier release began, in its order.
 
     @property
@@ -104,7 +109,6 @@ class PipeFeed(Feed, IterableDataset[Any]):
         self.in_runs = True  # Where runs are of use.
         self.seed: int | None = None  # Of the latest pass.
         self.run: Run | None = None  # And its place in the run.
-        self.replays = False  # Whether the next pass is that one again.
         self._has_warned = False
         self._trees: dict[bool, Node] = {}
         self._seeds_for_workers: torch.Tensor | None = None
@@ -265,7 +269,12 @@ class Pass(IterableDataset[Any]):
 
 def _require_length(tree: Node, shard: ShardSpec) -> None:
     regroups = any(node.varies and isinstance(node.op, Pack | Bucket) for node in tree.walk())
-    if regroups and tree.seeks and (found := len(tree.index_for(shard))) != (promised := tree.count()):
+    if (
+        regroups
+        and tree.seeks
+        and not tree.drifts
+        and (found := len(tree.index_for(shard))) != (promised := tree.count())
+    ):
         raise CorpusError(f"This epoch has {found:,} records, and the trainer expects {promised:,}. {VARYING}")
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-VARYING = "Its documents are shuffled before they are packed or bucketed. Give that shuffle a seed=, or shuffle last."
+VARYING = "Its documents are shuffled before they are packed or bucketed. Give that shuffle a seed=, or pack first."
 _MARK, _ORDERS = "corpuspipes", 2
 
 

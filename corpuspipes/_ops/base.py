@@ -9,19 +9,19 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from enum import Enum, auto
-from itertools import islice
+from itertools import count, islice
 from typing import Any, Literal, Self
 
 from corpuspipes._index.base import Index
-from corpuspipes._index.dealing import deal_stream, evened, read_dealt
+from corpuspipes._index.dealing import deal_stream, dealt, evened, read_dealt
 from corpuspipes._index.graph import inputs_first
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.lanes import Layout, in_lanes
 from corpuspipes._index.shuffling import within_fences
 from corpuspipes._ops.generators import alike_everywhere
 from corpuspipes._ops.shard import Epoch, ShardSpec, pass_seed
-from corpuspipes._ops.vocabulary import Vocabulary, common_to
 from corpuspipes._ops.wording import call, shortened
+from corpuspipes._tokenizers.vocabulary import Vocabulary, common_to
 
 BUFFER = 10_000
 DropOrPad = Literal["drop", "pad"]
@@ -85,6 +85,10 @@ class Op:
     def varies(self, node: "Node") -> bool:
         """Whether the order depends on the epoch."""
         return self.passes_epoch and any(each.varies for each in node.inputs)
+
+    def drifts(self, node: "Node") -> bool:
+        """Whether it is plain that the number of its records depends on the epoch."""
+        return self.passes_epoch and any(each.drifts for each in node.inputs)
 
     def evens(self, node: "Node") -> DropOrPad | None:
         """What `even_shards` asked for."""
@@ -178,6 +182,7 @@ class Node:
         self.op, self.inputs = op, inputs
         self.seeks: bool = not streams and all(each.seeks for each in inputs) and op.seeks(inputs)
         self.varies: bool = op.varies(self)
+        self.drifts: bool = self.seeks and op.drifts(self)
         self.even: DropOrPad | None = op.evens(self)
         self.vocabulary: Vocabulary | None = op.vocabulary(self)
 
@@ -198,11 +203,11 @@ class Node:
         """The same stage on other inputs."""
         return Node(self.op, *inputs, streams=streams or not self.seeks)
 
-    def open(self, epoch: Epoch, permute: Permute | None = None) -> Index[Any]:
-        """The records of a seekable tree in that epoch's order, and then shuffled by `permute`."""
+    def open(self, epoch: Epoch, permute: Permute | None = None, by: object = None) -> Index[Any]:
+        """The records of a seekable tree in that epoch's order. Then the stage `by` or a loader may `permute` them."""
         if permute is not None:
             tree, is_mix = self.shuffling_mixes(permute)
-            index, seed = tree.open(epoch), None if is_mix else epoch.seed_for(object())
+            index, seed = tree.open(epoch), None if is_mix else epoch.seed_for(by or object())
             return index if seed is None else permute(index, seed)
         opened = epoch.opened
         # Once an epoch, however often a node is used, and from the sources up, so that no call goes deep.
@@ -234,6 +239,8 @@ class Node:
 
     def counts(self, shards: Sequence[ShardSpec]) -> list[int]:
         """The records in each of one rank's shards. Raises TypeError unless that is known exactly."""
+        if self.drifts:
+            raise TypeError("A shuffled mix gives other documents in each epoch, so this pipe has no one length")
         return self.shares_of(len(self.open(Epoch(None))), shards) if self.seeks else self.op.counts(self, shards)
 
     def count(self) -> int:
@@ -271,9 +278,11 @@ class Node:
     def _read_by_position(self, shard: ShardSpec) -> Iterable[Any]:
         index = self.index_for(shard)
         if shard.count == 1:
-            return index
+            return shard.latest.following(index, count(), index) if shard.latest else index
         index = in_lanes(index, [Layout(0, shard.count)])
-        return read_dealt(index, range(evened(len(index), shard.count, self.even)), shard.count, shard.number)
+        share = index, range(evened(len(index), shard.count, self.even)), shard.count, shard.number
+        positions = (position % len(index) for piece in dealt(*share) for position in piece)
+        return shard.latest.following(index, positions, read_dealt(*share)) if shard.latest else read_dealt(*share)
 
 
 def buffer_shuffled(records: Iterator[Any], generator: random.Random, size: int = BUFFER) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from corpuspipes._index.regrouping import Memo
 from corpuspipes._ops.base import Node, Op, Origin, Sees
 from corpuspipes._ops.mapping import Alias, MapBatches, in_lists
 from corpuspipes._ops.ordering import PoolShuffle, Shuffle
-from corpuspipes._ops.packing import draws_anew, stores_lengths
+from corpuspipes._ops.packing import draws_anew, shuffles_a_choice, stores_lengths
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.wording import call
 
@@ -113,6 +113,9 @@ class Bucket(Op):
 
     def varies(self, node: Node) -> bool:
         return self.shuffle or not node.seeks or super().varies(node)  # As a stream, it always takes a seed.
+
+    def drifts(self, node: Node) -> bool:
+        return super().drifts(node) or (self.max_tokens is not None and shuffles_a_choice(node.inputs[0]))
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
         (source,) = node.inputs

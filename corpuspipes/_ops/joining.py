@@ -112,13 +112,16 @@ class Cycle(Op):
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
         (source,) = node.inputs
-        reopen = (lambda number: source.open(epoch.again(number))) if source.varies else None
-        return views.Repeated(source.open(epoch), self.count or 0, reopen)
+
+        def open_pass(number: int) -> Index[Any]:
+            return source.open(epoch.again(number, self.count) if source.varies else epoch)
+
+        return views.Repeated(open_pass(0), self.count or 0, open_pass if source.varies else None)
 
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
         if self.count is None:
             return joined(self._for_ever(node.inputs[0], shard))
-        return joined(node.inputs[0].read(shard.again(number)) for number in range(self.count))
+        return joined(node.inputs[0].read(shard.again(number, self.count)) for number in range(self.count))
 
     @staticmethod
     def _for_ever(source: Node, shard: ShardSpec) -> Iterator[Iterable[Any]]:

@@ -14,6 +14,7 @@ from corpuspipes._index.base import Index
 from corpuspipes._index.blocks import reshuffled
 from corpuspipes._index.views import Concat, Repeated, Slice
 from corpuspipes._ops.base import Node, Op, Origin, Permute, Sees
+from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import Epoch, Run
 from corpuspipes._ops.wording import call
 
@@ -44,7 +45,8 @@ class Mix(Op):
     def open(self, node: Node, epoch: Epoch) -> mixing.Mix[Any] | mixing.Phases[Any]:
         unshuffled = epoch.at(None)
         sources = [each.open(unshuffled) for each in node.inputs]
-        seed = epoch.lasting_seed_for(node) if self.reorders else None
+        # A shuffle makes this op anew each time, with the same list of names.
+        seed = epoch.lasting_seed_for((id(self.names), self.permute)) if self.reorders else None
 
         def supply(number: int, count: int) -> Index[Any]:
             source, name = node.inputs[number], self.names[number]
@@ -71,6 +73,10 @@ class Mix(Op):
         return call(self.name, first=[f"[{', '.join(inputs)}]"], **self.arguments())
 
 
+def _has_other_records_each_pass(node: Node) -> bool:
+    return node.op.picks if isinstance(node.op, Mix) else isinstance(node.op, Pack) and node.varies
+
+
 def _next_records(source: Node, size: int, count: int, permute: Permute | None, seed: int, epoch: Epoch) -> Index[Any]:
     """This epoch's `count` of a source's `size` records, after all those that the epochs before it took."""
 
@@ -84,7 +90,7 @@ def _next_records(source: Node, size: int, count: int, permute: Permute | None, 
         return index
 
     first, start = divmod(epoch.run.epoch * count, size)
-    if count >= size or any(isinstance(node.op, Mix) and node.op.picks for node in source.walk()):
+    if count >= size or any(map(_has_other_records_each_pass, source.walk())):
         passes = Repeated(open_pass(first), -(-(start + count) // size), lambda number: open_pass(first + number))
         return Slice(passes.first if passes.count == 1 else passes, start, start + count)
     # An epoch that spans two passes must not meet a record twice. So passes keep their order until one ends together

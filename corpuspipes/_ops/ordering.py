@@ -54,7 +54,9 @@ class Shuffle(KeepsAll):
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
         (source,) = node.inputs
-        return source.open(epoch, self.permuted) if self.seed is None else self.permuted(source.open(epoch), self.seed)
+        if self.seed is None:
+            return source.open(epoch, self.permuted, node)
+        return self.permuted(source.open(epoch), self.seed)
 
     def permuted(self, source: Index[Any], seed: int) -> Index[Any]:
         return Permuted(source, seed) if self.by == "records" else block_shuffled(source, seed, self.window)
@@ -90,7 +92,7 @@ class PoolShuffle(Shuffle):
 def movable_to(stream: Node) -> Node | None:
     """The seekable tree that an unseeded shuffle of a stream may permute in its place."""
     node = stream
-    while not node.seeks and node.op.name in ("map", "filter", "tokenize"):
+    while not node.seeks and node.op.name in ("map", "filter", "tokenize", "tokenize_chat"):
         node = node.inputs[0]
     return node if node.seeks and node is not stream else None
 
@@ -119,7 +121,7 @@ class SetShuffle(KeepsAll):
         return self.shuffle or (not node.seeks and node.inputs[0].varies)
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
-        return node.inputs[0].open(epoch, within_fences) if self.shuffle else node.inputs[0].open(Epoch(None))
+        return node.inputs[0].open(epoch, within_fences, node) if self.shuffle else node.inputs[0].open(Epoch(None))
 
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
         if self.shuffle:

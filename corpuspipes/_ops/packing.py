@@ -10,7 +10,9 @@ from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index
 from corpuspipes._index.packing import Overflow, Row, Windows, whole_documents, windows_of
 from corpuspipes._index.regrouping import Memo
+from corpuspipes._index.shuffling import within_fences
 from corpuspipes._ops.base import Node, Op, Origin, Sees
+from corpuspipes._ops.freezing import reordering
 
 
 def stores_lengths(tree: Node) -> bool:
@@ -21,6 +23,12 @@ def stores_lengths(tree: Node) -> bool:
 def draws_anew(tree: Node) -> bool:
     """Whether another epoch may have other records, and not only another order."""
     return any(node.varies and node.op.picks for node in tree.walk(lambda node: node.inputs if node.varies else ()))
+
+
+def shuffles_a_choice(tree: Node) -> bool:
+    """Whether it shuffles a mix that takes only some of its sources' records, which are then others in each epoch."""
+    shuffles = [node for node in reordering(tree) if node.op.origin is Origin.MOVED and node.op.passes_epoch]
+    return any(draws_anew(node.shuffling_mixes(within_fences)[0]) for node in shuffles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +61,9 @@ class Pack(Op):
                 "which documents reach it. Give that shuffle a seed=, or pack first and then shuffle, cut or mix."
             )
         return cls(size, pad, bool(whole), overflow, bool(drop_last), stores_lengths(source))
+
+    def drifts(self, node: Node) -> bool:
+        return super().drifts(node) or shuffles_a_choice(node.inputs[0])
 
     def stream(self, records: Iterator[Any]) -> Iterator[Row]:
         return windows_of(records, self.size, None if self.drop_last else self.pad or 0)

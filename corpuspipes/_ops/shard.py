@@ -1,6 +1,6 @@
 """Which part of which epoch a reader gets, and in which order. These values are passed down, and never looked up."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Index
+
+_ENDLESS = 1 << 32  # More readings than an epoch has.
 
 
 class Run(NamedTuple):
@@ -34,26 +36,26 @@ class Epoch:
         self.opened: dict[object, Index[Any]] = {}
         self.cut_from: dict[object, Index[Any]] = {}  # Shared with the epochs before cuts, so each is opened once.
         self._shuffles: dict[object, int] = {}
+        self._mixes: dict[object, int] = {}
 
     def seed_for(self, shuffle: object) -> int | None:
-        number = self._number(shuffle)
+        # Numbered as they are met, which every worker and rank does alike.
+        number = self._shuffles.setdefault(shuffle, len(self._shuffles))
         return None if self.seed is None else derive_seed(self.seed, number)
 
-    def lasting_seed_for(self, shuffle: object) -> int | None:
+    def lasting_seed_for(self, mix: object) -> int | None:
         """The same in every epoch of the run."""
-        number = self._number(shuffle)
+        number = self._mixes.setdefault(mix, len(self._mixes))
         return None if self.seed is None else derive_seed(self.run.seed % 2**64, "lasting", number)
 
-    def _number(self, shuffle: object) -> int:
-        return self._shuffles.setdefault(
-            shuffle, len(self._shuffles)
-        )  # As they are met, which every reader does alike.
-
-    def again(self, number: int) -> "Epoch":
-        """For a pipe that is read several times in this epoch, the one for each reading."""
-        seed = None if self.seed is None else derive_seed(self.seed, "again", number)
-        run = Run(derive_seed(*self.run) if self.run.epoch else self.run.seed, number)
-        return self.at(seed, run) if number else self
+    def again(self, number: int, of: int | None = None) -> "Epoch":
+        """For a pipe that is read several times in this epoch, the one for each reading. They are `of` so many."""
+        run = self.run._replace(epoch=self.run.epoch * (of or _ENDLESS) + number)
+        if run == self.run and not number:
+            return self
+        epoch = self.at(derive_seed(self.seed, "again", number) if number and self.seed is not None else self.seed, run)
+        epoch._mixes, epoch._shuffles = self._mixes, {} if number else self._shuffles
+        return epoch
 
     def at(self, seed: int | None, run: Run | None = None) -> "Epoch":
         """For an input that has seeds of its own."""
@@ -66,6 +68,17 @@ class Epoch:
         epoch = self.at(run.epoch_seed() if run else 0, run)
         epoch.is_fixed = run is None
         return epoch
+
+
+class Latest:
+    """Which record a stream has last taken from a source that seeks, so that an error can name it."""
+
+    place: tuple[Index[Any], int]
+
+    def following(self, index: Index[Any], positions: Iterable[int], records: Iterable[Any]) -> Iterator[Any]:
+        for record, position in zip(records, positions, strict=False):
+            self.place = index, position
+            yield record
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +95,7 @@ class ShardSpec:
     record_seed: int | None = None  # From one that has moved onto a source which seeks.
     seeds: Mapping[object, int] = field(default_factory=dict)  # For the shuffles that the epoch is not to seed.
     copies: dict[object, Any] = field(default_factory=dict)  # Of foreign stages, made for this pass.
+    latest: Latest | None = None
 
     @classmethod
     def of(
@@ -93,12 +107,12 @@ class ShardSpec:
     def whole(self) -> Self:
         return replace(self, shuffled=False, count=1, number=0, file_seed=None, record_seed=None)
 
-    def again(self, number: int) -> Self:
+    def again(self, number: int, of: int | None = None) -> Self:
         """For a pipe that is read several times in this pass, the shard for each reading."""
         if not number:
-            return self
+            return replace(self, epoch=self.epoch.again(0, of))
         seed = derive_seed(self.seed, "again", number)
-        return replace(self, seed=seed, epoch=self.epoch.again(number), passes=self.passes + number, copies={})
+        return replace(self, seed=seed, epoch=self.epoch.again(number, of), passes=self.passes + number, copies={})
 
     def seed_for(self, shuffle: object) -> int | None:
         """None if shuffles are switched off."""

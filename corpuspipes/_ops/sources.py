@@ -18,11 +18,11 @@ from corpuspipes._leaves.corpus import Corpus
 from corpuspipes._leaves.shards import pinned
 from corpuspipes._leaves.tokens.leaf import checksum_of
 from corpuspipes._ops.base import Node, Op, Sees
-from corpuspipes._ops.vocabulary import Vocabulary
 from corpuspipes._ops.wording import call
 from corpuspipes._storage.atomic import locked, writing
 from corpuspipes._storage.files import File, absolute
 from corpuspipes._storage.scratch import require_private, scratch
+from corpuspipes._tokenizers.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from corpuspipes._leaves.saved.leaf import Folder

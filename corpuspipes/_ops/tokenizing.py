@@ -1,293 +1,278 @@
-"""`tokenize`, with one face for every library's tokenizer. None of the libraries is required."""
+"""`tokenize`: texts, or the fields of records, as token ids."""
 
 import copy
-import hashlib
-import operator
-import re
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
-from typing import Any, Literal
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
+from typing import Any
 
-import msgspec
+import numpy as np
 
-from corpuspipes._arguments import at_least, one_of
+from corpuspipes._arguments import at_least
 from corpuspipes._errors import CorpusError
-from corpuspipes._ops.base import Node
-from corpuspipes._ops.mapping import MapOneToOne
-from corpuspipes._ops.vocabulary import Vocabulary, byte_level_names, marks_of
+from corpuspipes._index.base import Index, named
+from corpuspipes._index.documents import IGNORED
+from corpuspipes._index.flat import Block, Flat, records_of
+from corpuspipes._index.one_to_one import Naming
+from corpuspipes._ops.base import Node, Origin
+from corpuspipes._ops.mapping import MapOneToOne, in_lists
+from corpuspipes._ops.shard import Latest, ShardSpec
 from corpuspipes._ops.wording import call
+from corpuspipes._tokenizers.base import Adapter, SpecialTokens
+from corpuspipes._tokenizers.libraries import adapted
+from corpuspipes._tokenizers.vocabulary import Vocabulary
+
+Field = str | int
+Keep = Field | Sequence[str] | Mapping[str, Field] | None
 
 _BATCH = 256
-_CHARACTERS_AT_ONCE = 1 << 20  # A tokenizer works with some hundred bytes for each token that it gives.
 
 
-SpecialTokens = Literal["text", "parse"] | None
+class Encoder(ABC):
+    """Turns some records into as many documents."""
 
+    name: str
+    adapter: Adapter
 
-class _Adapter(ABC):
-    controls: Sequence[str] = ()  # The special tokens that it would parse where a text spells them out.
-
-    def added(self) -> list[int]:
-        """The tokens of its own that it puts around each text."""
-        return self.encode([""])[0]
-
-    def ids(self) -> Mapping[str, int]:
-        """Of each token, as `tokenizers` spells it."""
-        return {}
-
-    @cached_property
-    def _marks(self) -> bytes:
-        return marks_of(self.ids())
-
-    def marks(self) -> bytes:
-        return self._marks
+    def __init__(self, tokenizer: Any, **options: object) -> None:
+        self.kind, self.options = type(tokenizer).__name__, options
 
     @abstractmethod
-    def encode(self, texts: list[str]) -> list[list[int]]: ...
+    def __call__(self, records: list[Any]) -> Block: ...
 
-    @abstractmethod
-    def recipe(self) -> object:
-        """Everything that decides the tokens."""
+    def recipe(self) -> Mapping[str, Any]:
+        return {"tokenizer": self.adapter.recipe(), **self.options}
 
 
 class Tokenize(MapOneToOne):
-    name = "tokenize"
-    fn: "_Encoder"
+    fn: Encoder  # type: ignore[assignment]
+    as_lists = True
 
-    def __init__(self, tokenizer: Any, eos: int | None, add_special_tokens: bool, spelt: SpecialTokens) -> None:
-        super().__init__(_Encoder(tokenizer, eos, add_special_tokens, spelt), _BATCH)
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder, _BATCH)  # type: ignore[arg-type]
+        vars(self)["name"] = encoder.name
 
-    def recipe(self) -> Mapping[str, Any]:
-        return {"tokenizer": self.fn.adapter.recipe(), "eos": self.fn.eos, "special_tokens": self.fn.spelt}
+    def giving_arrays(self) -> "Tokenize":
+        """For a stage of ours, which needs no lists."""
+        twin = copy.copy(self)
+        vars(twin)["as_lists"] = False
+        return twin
+
+    def _results(self, batch: list[Any]) -> Iterator[Any]:
+        return records_of(self.fn(batch)) if self.as_lists else records_of(self.fn(batch), np.asarray)
+
+    def naming(self, records: Iterator[Any], name: Callable[[int], str]) -> Iterator[Any]:
+        """`stream`, whose errors say which record is at fault. `name` takes its number among these."""
+        for first, batch in zip(count(0, _BATCH), in_lists(records, _BATCH), strict=False):
+            try:
+                results = self._results(batch)
+            except CorpusError:
+                for number, record in enumerate(batch, first):
+                    try:
+                        self.fn([record])
+                    except CorpusError as error:
+                        raise CorpusError(f"{name(number)}: {error}") from None
+                raise
+            yield from results
+
+    def index(self, source: Index[Any]) -> Index[Any]:
+        return Naming(source, self.naming)
+
+    def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
+        (source,), latest, places = node.inputs, Latest(), deque[Any](maxlen=_BATCH)
+        streams = [each.op for each in source.walk(lambda each: () if each.seeks else each.inputs) if not each.seeks]
+        if not all(op.sees is self.sees and op.origin in (Origin.LATEST, Origin.MOVED) for op in streams):
+            return self.naming(source.read(shard), "Record {} of this reader".format)
+
+        def noted(records: Iterator[Any]) -> Iterator[Any]:
+            for number, record in enumerate(records):
+                places.append((number, latest.place))
+                yield record
+
+        return self.naming(noted(source.read(replace(shard, latest=latest))), lambda n: named(*dict(places)[n]))
 
     def vocabulary(self, node: Node) -> Vocabulary:
         return self.fn.adapter
 
+    def pin(self, node: Node) -> None:
+        self.fn.adapter.load()
+
+    def recipe(self) -> Mapping[str, Any]:
+        return self.fn.recipe()
+
     def describe(self, inputs: Sequence[str]) -> str:
-        return f"{inputs[0]}.{call(self.name, first=[self.fn.kind], eos=self.fn.eos)}"
+        return f"{inputs[0]}.{call(self.name, first=[self.fn.kind], **self.fn.options)}"
 
 
-class _Encoder:
-    """Turns a batch of texts into as many lists of tokens."""
+@dataclass(frozen=True)
+class _Side:
+    """The inputs or the targets."""
 
-    def __init__(self, tokenizer: Any, eos: int | None, add_special_tokens: bool, spelt: SpecialTokens) -> None:
+    adapter: Adapter
+    eos: int | None
+    max_length: int | None
+    parses: bool
+
+    @cached_property
+    def ending(self) -> list[int]:
+        """T5's tokenizer adds `eos` itself."""
+        return [] if self.eos is None or self.adapter.frame[1][-1:] == [self.eos] else [self.eos]
+
+    @cached_property
+    def most(self) -> int | None:
+        if self.max_length is None:
+            return None
+        if self.max_length <= (added := sum(map(len, (*self.adapter.frame, self.ending)))):
+            raise ValueError(f"max_length={self.max_length} leaves no room beside {added} special tokens")
+        return self.max_length - len(self.ending)
+
+    def texts(self, texts: list[str]) -> Flat:
+        documents = self.adapter.encode(texts)
+        if self.parses and (before := self.adapter.frame[0]):  # A rendered chat starts with that token already.
+            doubled = [view[:2].tolist() == before[:1] * 2 for view in documents.views()]
+            documents = documents.without(0, np.array(doubled, np.int64))
+        return self.ended(documents, self.ending)
+
+    def ended(self, documents: Flat, ending: list[int]) -> Flat:
+        return self.adapter.truncated(documents, self.most).framed([], ending)
+
+    def pairs(self, firsts: list[str], seconds: list[str]) -> dict[str, Flat]:
+        ids, types = self.adapter.pairs(list(zip(firsts, seconds, strict=True)), self.most)
+        found = {"input_ids": ids.framed([], self.ending)}
+        if types is not None:
+            found["token_type_ids"] = types.framed([], [1] * len(self.ending))
+        return found
+
+    def words(self, sentences: list[Sequence[str]], tags: Flat) -> dict[str, Flat]:
+        """Each word alone, as `is_split_into_words` does it."""
+        pieces = self.adapter.encode([word for words in sentences for word in words], specials=False)
+        labels, has_pieces = np.full(len(pieces.values), IGNORED), pieces.lengths > 0
+        labels[pieces.offsets[:-1][has_pieces]] = tags.values[has_pieces]
+        offsets, (before, after) = pieces.offsets[tags.offsets], self.adapter.frame
+        ignored = [[IGNORED] * len(tokens) for tokens in (before, after, self.ending)]
+        return {
+            "input_ids": self.ended(Flat(pieces.values, offsets).framed(before, after), self.ending),
+            "labels": self.ended(Flat(labels, offsets).framed(*ignored[:2]), ignored[2]),
+        }
+
+
+class Texts(Encoder):
+    name = "tokenize"
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        eos: int | None,
+        text: Field | Sequence[Field] | None,
+        target: Field | None,
+        word_labels: Field | None,
+        keep: Keep,
+        max_length: int | tuple[int | None, int | None] | None,
+        add_special_tokens: bool,
+        spelt: SpecialTokens,
+        fast: bool,
+    ) -> None:
         if isinstance(eos, bool):
             raise TypeError(f"eos must be a token's number, such as tokenizer.eos_token_id, not {eos}")
         self.eos = None if eos is None else at_least(0, "eos", eos)
-        self.spelt = one_of("special_tokens", spelt, ("text", "parse", None))
-        self.adapter, self.kind = _adapted(tokenizer, add_special_tokens, spelt), type(tokenizer).__name__
-        controls = [] if spelt else self.adapter.controls
-        self._refused = re.compile("|".join(map(re.escape, controls))) if controls else None
+        self._text = [] if text is None else [text] if isinstance(text, str | int) else list(text)
+        if text is None and (target, word_labels, keep) != (None, None, None):
+            raise ValueError("target=, word_labels= and keep= name fields of a record, and so need text= too")
+        if text is not None and len(self._text) not in ((1, 2) if word_labels is None else (1,)):
+            raise ValueError(f"text must be one field or, without word_labels=, a pair of them, and is {text!r}")
+        if target is not None and word_labels is not None:
+            raise ValueError("target= and word_labels= both give the labels. Pass one of them.")
+        self.is_plain = text is None and max_length is None
+        self._target, self._word_labels, self._spelt = target, word_labels, spelt
+        self._keep = kept_fields(keep, ["input_ids", *["labels"] * ((target, word_labels) != (None, None))])
+        both = max_length if isinstance(max_length, tuple | list) else (max_length, max_length)
+        limits = [None if limit is None else at_least(1, "max_length", limit) for limit in both]
+        adapt = partial(adapted, tokenizer, add_special_tokens, spelt, fast)
+        self.adapter = adapt()
+        self._inputs = _Side(self.adapter, self.eos, limits[0], spelt == "parse")
+        self._targets = None if target is None else replace(self._inputs, adapter=adapt(True), max_length=limits[1])
+        fields = {"text": text, "target": target, "word_labels": word_labels, "keep": keep}
+        super().__init__(tokenizer, eos=self.eos, **fields, max_length=max_length, special_tokens=spelt)
 
-    @cached_property
-    def _added(self) -> list[int]:
-        return self.adapter.added()
+    def recipe(self) -> Mapping[str, Any]:
+        left = True if self.adapter.cuts_left and self.options["max_length"] else None
+        return {**super().recipe(), "targets": self._targets and self._targets.adapter.recipe(), "cuts_left": left}
 
-    @cached_property
-    def _ends_with_eos(self) -> bool:
-        """As T5's does. Some models have one token for both ends, and their tokenizers add it only at the start."""
-        return self._added[-1:] == [self.eos] and self.adapter.encode(["a"])[0][-1] == self.eos
+    def __call__(self, records: list[Any]) -> Block:
+        if not self._text:
+            return self._inputs.texts(self._checked(records, "each record"))
+        columns, block = [column_of(records, field) for field in self._text], dict[str, Any]()
+        if self._word_labels is not None:
+            block |= self._inputs.words(columns[0], self._tags(columns[0], column_of(records, self._word_labels)))
+        else:
+            texts = [self._checked(column, repr(field)) for column, field in zip(columns, self._text, strict=True)]
+            block |= self._inputs.pairs(*texts) if len(texts) > 1 else {"input_ids": self._inputs.texts(*texts)}
+        if self._targets is not None and self._target is not None:
+            block["labels"] = self._targets.texts(self._checked(column_of(records, self._target), repr(self._target)))
+        return block | {name: column_of(records, field) for name, field in self._keep.items()}
 
-    def __call__(self, texts: Sequence[str]) -> list[list[int]]:
-        documents = self.encoded(texts)
-        if self._refused and (found := next(filter(None, map(self._refused.search, texts)), None)):
+    def _checked(self, texts: list[Any], what: str) -> list[str]:
+        try:
+            joined = "\0".join(texts)
+        except TypeError:  # A tokenizer would take two fields for a pair of sentences.
+            other = next(text for text in texts if not isinstance(text, str))
             raise CorpusError(
-                f'A text spells out the special token {found[0]}: {found.string!r:.80}. Pass special_tokens="text" '
-                'to keep that as text, or special_tokens="parse" to make it the token.'
-            )
-        if self.spelt == "parse" and self._added:  # A rendered chat starts with the token that the tokenizer adds.
-            for tokens in documents:
-                del tokens[: tokens[:2] == self._added[:1] * 2]
-        if self.eos is not None and not self._ends_with_eos:
-            for tokens in documents:
-                tokens.append(self.eos)
-        return documents
+                f"tokenize needs {what} to be a str, and got {other!r:.80}. Name the field that has the text with "
+                "text=, and filter() out the records that have none."
+            ) from None
+        require_encodable(joined)
+        if not self._spelt:
+            refuse_spelt(self.adapter, joined)
+        return texts
 
-    def encoded(self, texts: Sequence[str]) -> list[list[int]]:
-        return [tokens for group in _groups(texts) for tokens in self.adapter.encode(group)]
-
-
-def _groups(texts: Sequence[str]) -> Iterator[list[str]]:
-    group: list[str] = []
-    size = 0
-    for text in texts:
-        if not isinstance(text, str):  # A tokenizer would take two fields for a pair of sentences.
-            raise CorpusError(
-                f"tokenize needs each record to be a str, and got a {type(text).__name__}: {text!r:.80}. "
-                "Choose the text first, with the reader's columns= or with map(), and filter() out what has none."
-            )
-        group.append(text)
-        size += len(text)
-        if size >= _CHARACTERS_AT_ONCE:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+    def _tags(self, sentences: list[Any], tags: list[Any]) -> Flat:
+        for words, own in zip(sentences, tags, strict=True):
+            if not isinstance(words, list | tuple) or not isinstance(own, list | tuple | np.ndarray):
+                raise CorpusError(f"word_labels= needs lists of words and of tags, not {words!r:.60} and {own!r:.60}.")
+            if len(words) != len(own):
+                raise CorpusError(f"There are {len(words)} words and {len(own)} tags: {words!r:.80}. Mend the record.")
+            if not all(isinstance(tag, int | np.integer) for tag in own):
+                raise CorpusError(f"The tags must be numbers, and are {own!r:.60}. Look each up with map() first.")
+        self._checked([word for words in sentences for word in words], "each word")
+        return Flat.of(tags)
 
 
-def _adapted(tokenizer: Any, specials: bool, spelt: SpecialTokens) -> _Adapter:
-    def splits(by_itself: bool) -> bool:
-        return by_itself if spelt is None else spelt == "text"
-
-    if _is(tokenizer, "tokenizers", "Tokenizer"):
-        return _Tokenizers(tokenizer.to_str(), specials, splits(getattr(tokenizer, "encode_special_tokens", False)))
-    if _is(tokenizer, "tokenizers", "CompiledTokenizer"):
-        _, (json,) = tokenizer.__reduce__()  # Only its pickle gives its settings.
-        return _Tokenizers(json, specials, splits(False))
-    if _is(tokenizer, "tokenizers.implementations", "BaseTokenizer"):
-        return _adapted(tokenizer._tokenizer, specials, spelt)
-    if _is(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
-        if _is(getattr(tokenizer, "backend_tokenizer", None), "tokenizers", "Tokenizer"):
-            return _Tokenizers(tokenizer.backend_tokenizer.to_str(), specials, splits(tokenizer.split_special_tokens))
-        return _Transformers(tokenizer, specials, splits(tokenizer.split_special_tokens))
-    if _is(tokenizer, "tiktoken", "Encoding"):
-        return _Tiktoken(tokenizer, parses=spelt == "parse")
-    is_sentencepiece = _is(tokenizer, "sentencepiece", "SentencePieceProcessor")
-    if is_sentencepiece and spelt != "parse":
-        return _SentencePiece(tokenizer, specials)
-    if spelt and (is_sentencepiece or callable(tokenizer)):
-        raise ValueError(f"special_tokens={spelt!r} cannot be set for a {type(tokenizer).__name__}. Leave it out.")
-    if callable(tokenizer):
-        return _Function(tokenizer)
-    raise TypeError(
-        "tokenize needs a loaded tokenizer of tokenizers, transformers, tiktoken or SentencePiece, or a function "
-        f"from a text to its tokens' numbers, not {tokenizer!r:.80}"
-    )
+def kept_fields(keep: Keep, taken: Sequence[str]) -> dict[str, Field]:
+    """By their names in the result. One position in a tuple is the label."""
+    listed = [keep] if isinstance(keep, str) else {"label": keep} if isinstance(keep, int) else keep or ()
+    fields = dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
+    if not all(isinstance(name, str) for name in fields):
+        raise ValueError(f'keep={keep!r} has positions, which need names, as in keep={{"label": 0, "id": 2}}')
+    if clashes := fields.keys() & set(taken):
+        raise ValueError(f"The result has its own {min(clashes)!r}. Keep that field under another name, with a dict.")
+    return dict(fields)
 
 
-def _is(value: object, module: str, name: str) -> bool:
-    """An instance can exist only if its library is imported already."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _controls(specials: Iterable[str]) -> list[str]:
-    """Corpora such as WikiText spell out the unknown token, and mean it."""
-    return [token for token in specials if token.lower() not in ("<unk>", "[unk]")]
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(value, order="sorted")).hexdigest()[:16]
-
-
-class _Tokenizers(_Adapter):
-    """Works on a copy, since truncation and padding are settings that any earlier call may have left on."""
-
-    def __init__(self, json: str | bytes, specials: bool, split_specials: bool) -> None:
-        settings = msgspec.json.decode(json, type=dict[str, msgspec.Raw])
-        self._json = msgspec.json.encode(settings | {"truncation": None, "padding": None}).decode()
-        self._specials, self._split_specials = specials, bool(split_specials)
-        added = msgspec.json.decode(settings.get("added_tokens", b"[]")) or []
-        self.controls = _controls(token["content"] for token in added if token.get("special") and not split_specials)
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        encode = _batch_encoder(self._json, self._split_specials)
-        return [encoding.ids for encoding in encode(texts, add_special_tokens=self._specials)]
-
-    def ids(self) -> Mapping[str, int]:
-        settings = msgspec.json.decode(self._json)
-        listed = settings["model"].get("vocab") or {}  # Unigram's is a list of (token, score).
-        ids = listed if isinstance(listed, dict) else {token: number for number, (token, _) in enumerate(listed)}
-        return ids | {token["content"]: token["id"] for token in settings.get("added_tokens") or ()}
-
-    def recipe(self) -> object:
-        return ["tokenizers", _hash([self._json, self._specials, self._split_specials])]
-
-
-@lru_cache(8)  # Each job of an executor brings its own pickled copy.
-def _batch_encoder(json: str, split_specials: bool) -> Any:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_str(json)
-    if hasattr(tokenizer, "compile"):  # From version 1.
-        return partial(tokenizer.compile().encode_batch, encode_special_tokens=split_specials)
-    tokenizer.encode_special_tokens = split_specials  # Neither the JSON nor a pickle holds this.
-    return tokenizer.encode_batch_fast
-
-
-class _Transformers(_Adapter):
-    """One that is written in Python."""
-
-    def __init__(self, tokenizer: Any, specials: bool, split_specials: bool) -> None:
-        self._tokenizer, self._specials = copy.deepcopy(tokenizer), specials
-        self._tokenizer.split_special_tokens = split_specials
-        self.controls = [] if split_specials else _controls(tokenizer.all_special_tokens)
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        options = {"truncation": False, "padding": False, "return_attention_mask": False, "verbose": False}
-        return list(self._tokenizer(texts, add_special_tokens=self._specials, **options)["input_ids"])
-
-    def ids(self) -> Mapping[str, int]:
-        return dict(self._tokenizer.get_vocab())
-
-    def recipe(self) -> object:
-        tokenizer = self._tokenizer
-        switches = {name: value for name, value in tokenizer.init_kwargs.items() if isinstance(value, bool)}
-        switches = {name: value for name, value in switches.items() if "local" not in name}  # How it was loaded.
-        switches["split_special_tokens"] = tokenizer.split_special_tokens
-        specials = sorted(tokenizer.all_special_ids)
-        return [type(tokenizer).__name__, _hash([tokenizer.get_vocab(), specials, switches, self._specials])]
-
-
-class _Tiktoken(_Adapter):
-    def __init__(self, encoding: Any, parses: bool) -> None:
-        self._encoding, self._parses = encoding, parses
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        if self._parses:
-            return [self._encoding.encode(text, allowed_special="all") for text in texts]
-        # Its plain `encode` raises on a text that mentions a special token, and its batches start threads.
-        return list(map(self._encoding.encode_ordinary, texts))
-
-    def ids(self) -> Mapping[str, int]:
-        return {**byte_level_names(self._encoding._mergeable_ranks), **self._encoding._special_tokens}
-
-    def recipe(self) -> object:
-        ranks = self._encoding._mergeable_ranks
-        return ["tiktoken", _hash([self._encoding._pat_str, sorted(ranks.items())]), *["parse"] * self._parses]
-
-
-class _SentencePiece(_Adapter):
-    """A pickle of the processor holds its model and none of its options."""
-
-    _OPTIONS = ("add_bos", "add_eos", "reverse", "enable_sampling", "nbest_size", "alpha")
-
-    def __init__(self, processor: Any, specials: bool) -> None:
-        self._processor = processor
-        self._options = {name: getattr(processor, f"_{name}") for name in self._OPTIONS}
-        if not specials:
-            self._options.update(add_bos=False, add_eos=False)
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        return [self._processor.encode(text, out_type=int, **self._options) for text in texts]
-
-    def ids(self) -> Mapping[str, int]:
-        return {self._processor.id_to_piece(number): number for number in range(len(self._processor))}
-
-    def recipe(self) -> object:
-        return ["sentencepiece", _hash([self._processor.serialized_model_proto(), self._options])]
-
-
-class _Function(_Adapter):
-    def __init__(self, function: Any) -> None:
-        self._function = function
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        return [_numbers(self._function(text)) for text in texts]
-
-    def added(self) -> list[int]:
-        return []  # It is not asked about texts that the user never gave it.
-
-    def recipe(self) -> object:
-        return self._function
-
-
-def _numbers(tokens: Any) -> list[int]:
+def column_of(records: list[Any], field: Field) -> list[Any]:
     try:
-        return list(map(operator.index, tokens.tolist() if hasattr(tokens, "tolist") else tokens))
-    except TypeError:
+        if isinstance(field, int) and any(isinstance(record, str) for record in records):
+            raise TypeError  # It would give a letter.
+        return [record[field] for record in records]
+    except (LookupError, TypeError):
+        raise CorpusError(f"There is no field {field!r} in {records[0]!r:.120}. Check its name or position.") from None
+
+
+def require_encodable(text: str) -> None:
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError as error:
         raise CorpusError(
-            f"The function given to tokenize must return a list of integers, and returned {tokens!r:.80}. "
-            "Look each token up in a vocabulary, or pass the tokenizer itself."
+            f"A text has half of a surrogate pair, which is no character: {text[max(error.start - 30, 0) :]!a:.80}. "
+            'Mend it with map(), as by text.encode(errors="replace").decode(), or filter() it out.'
         ) from None
+
+
+def refuse_spelt(adapter: Adapter, text: str) -> None:
+    if found := adapter.spelt_in(text):
+        raise CorpusError(
+            f"A text spells out the special token {found[0]}: {text[max(found.start() - 30, 0) :]!r:.80}. Pass "
+            'special_tokens="text" to keep that as text, or special_tokens="parse" to make it the token.'
+        )

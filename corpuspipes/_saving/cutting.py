@@ -25,6 +25,7 @@ from corpuspipes._ops.joining import Concat
 from corpuspipes._ops.ordering import Shuffle
 from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._ops.sources import Load, Read, Spool
+from corpuspipes._ops.tokenizing import Tokenize
 from corpuspipes._saving.job import Piece
 from corpuspipes._saving.tracing import is_followed
 from corpuspipes._storage.files import File
@@ -90,8 +91,12 @@ class Pieces:
 
     def piece(self, cut: Cut) -> Piece:
         sections = self._sections[cut.first : cut.last + 1]
+        last = next(iter(sections[0].ops[-1:]), None)
+        if not isinstance(last, Tokenize) or any(section.ops[-1:] != (last,) for section in sections):
+            last = None
+        sections = [replace(section, ops=section.ops[:-1]) if last else section for section in sections]
         tree = Node(Concat(), *(section.tree(cut.start, cut.stop) for section in sections), streams=True)
-        return Piece(tree, all(section.source.seeks for section in sections), self.seed)
+        return Piece(tree, all(section.source.seeks for section in sections), self.seed, last)
 
     def cuts(self, executor: Executor | None) -> tuple[Cut, ...]:
         """About 20 jobs for 10 MB, 100 for a GB and 1,000 for a TB."""

@@ -214,6 +214,8 @@ class _Folder:
         if here or executor is not None:
             _jobs.run(jobs, "Saving", 1, executor)
         else:
+            for encoder in {job.piece.last.fn for job in jobs if job.piece.last}:
+                encoder.adapter.load()
             _jobs.run_in_processes(jobs, "Saving", workers)
 
     def _publish(self, recipe: Recipe, notes: list[Done | None]) -> None:

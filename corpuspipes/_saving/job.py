@@ -4,9 +4,9 @@ import hashlib
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from corpuspipes._bytes.opening import check_whole
 from corpuspipes._errors import CorpusError
+from corpuspipes._index.flat import Block, records_of
 from corpuspipes._leaves.saved import tagged
 from corpuspipes._leaves.saved.leaf import receipt_of
 from corpuspipes._leaves.saved.manifest import MANIFEST, Part, Sample
@@ -23,8 +24,11 @@ from corpuspipes._ops.base import Node
 from corpuspipes._ops.generators import seed_all
 from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._ops.sources import Read
-from corpuspipes._saving.tracing import Traced, Tracer, Trail
+from corpuspipes._ops.tokenizing import Tokenize
+from corpuspipes._saving.tracing import Tracer, Trail
 from corpuspipes._storage.atomic import locked, writing
+
+_Traced = tuple[list[Any] | Block, list[Trail]]
 
 _SAMPLE_INPUTS = 2048
 _SAMPLE_BYTES = 1 << 16
@@ -42,42 +46,46 @@ class Piece:
     tree: Node
     alone: bool
     seed: int
+    last: Tokenize | None  # The stage after `tree`, if its tokens go to the file as they come.
 
-    def read(self, tracer: Tracer) -> Traced:
-        return tracer.read(self.tree, ShardSpec.of(self.seed))
+    def blocks(self, tracer: Tracer, size: Callable[[], int], most: int | None = None) -> Iterator[_Traced]:
+        traced = islice(tracer.read(self.tree, ShardSpec.of(self.seed)), most)
+        while some := list(islice(traced, size())):
+            records, trails = [record for record, _ in some], [trail for _, trail in some]
+            yield records if self.last is None else tracer.as_one(self.last.fn, records, trails), trails
 
     def still_gives(self, sample: Sample) -> bool:
         """A filter may drop every record, so the sample ends with the inputs wherever those can be cut off."""
         sampler = _Sampler(self.alone, sample.inputs, sys.maxsize)
         tracer = Tracer(sample.inputs if self.alone else None)
-        for _ in sampler.watch(islice(self.read(tracer), None if self.alone else sample.inputs), tracer):
-            pass
+        for block in self.blocks(tracer, lambda: 64, None if self.alone else sample.inputs):
+            sampler.take(*block, tracer)
         return sampler.sample() == sample
 
 
 class _Sampler:
     def __init__(self, alone: bool, inputs: int = _SAMPLE_INPUTS, room: int = _SAMPLE_BYTES) -> None:
         self._alone, self._inputs, self._room, self._hash = alone, inputs, room, hashlib.sha256()
+        self._taken, self._previous, self._is_full = 0, -1, False
 
-    def watch(self, traced: Traced, tracer: Tracer) -> Traced:
-        return chain(self._sampled(traced, tracer), traced)
-
-    def _sampled(self, traced: Traced, tracer: Tracer) -> Traced:
-        previous = -1
-        for number, (record, trail) in enumerate(traced):
-            source = trail[0] if self._alone else number
-            if self._room <= 0 and source != previous:
+    def take(self, records: list[Any] | Block, trails: list[Trail], tracer: Tracer) -> None:
+        for record, trail in () if self._is_full else zip(_listed(records), trails, strict=True):
+            source = trail[0] if self._alone else self._taken
+            if self._room <= 0 and source != self._previous:
                 self._inputs = min(self._inputs, source)
             if source >= self._inputs:
-                yield record, trail
-                break
-            text, previous = _as_json(record, trail, tracer), source
+                self._is_full = True
+                return
+            text, self._previous, self._taken = _as_json(record, trail, tracer), source, self._taken + 1
             self._hash.update(text + b"\n")
             self._room -= len(text)
-            yield record, trail
 
     def sample(self) -> Sample:
         return Sample(self._inputs, self._hash.hexdigest()[:16])
+
+
+def _listed(records: list[Any] | Block) -> Iterable[Any]:
+    return records if isinstance(records, list) else records_of(records, tagged.Listed)
 
 
 def _as_json(record: object, trail: Trail, tracer: Tracer) -> bytes:
@@ -133,19 +141,18 @@ class Job:
         tracer, sampler = Tracer(doubts=self.earlier != list(range(self.number))), _Sampler(self.piece.alone)
         if self.earlier is not None:
             self.earlier.append(self.number)
-        traced: Iterator[Any] = sampler.watch(self.piece.read(tracer), tracer)
         hidden = None if self.shows_progress else True
         bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)
         with PartWriter(self.work / str(self.number), [self.recipe]) as writer, bar:
-            while block := list(islice(traced, writer.block)):
-                records, trails = [record for record, _ in block], [trail for _, trail in block]
+            for records, trails in self.piece.blocks(tracer, lambda: writer.block):
+                sampler.take(records, trails, tracer)
                 try:
                     writer.add(records, tracer.origins(trails))
                 except tagged.Unstorable:
-                    for record, trail in block:
+                    for record, trail in zip(_listed(records), trails, strict=True):
                         _as_json(record, trail, tracer)
                     raise
-                bar.update(len(block))
+                bar.update(len(trails))
             for source in tracer.unfinished:
                 for file in source.op.listed() if isinstance(source.op, Read) else ():
                     check_whole(file)

@@ -5,15 +5,16 @@ regroups records in a way that we cannot follow.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
 from itertools import chain, count, islice, repeat
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index, grouped
+from corpuspipes._index.documents import ids_in
 from corpuspipes._index.origins import Origins
 from corpuspipes._ops.base import Node, Op, Origin, Sees
 from corpuspipes._ops.mapping import Filter
@@ -22,6 +23,7 @@ from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._storage.atomic import Busy
 
+T = TypeVar("T")
 Trail = tuple[int, ...]
 Traced = Iterator[tuple[Any, Trail]]
 
@@ -142,11 +144,7 @@ class Tracer:
     def _in_batches(self, op: Any, traced: Traced) -> Traced:
         while batch := list(islice(traced, op.batch_size)):
             records, trails = zip(*batch, strict=True)
-            try:
-                results = list(op.stream(iter(records)))
-            except Exception as error:
-                self._blame(op, batch)
-                self._fail(error, trails[-1], "in the batch that ends with")
+            results = self.as_one(lambda some: list(op.stream(iter(some))), list(records), trails)
             yield from zip(results, trails, strict=True)
 
     def _in_rows(self, op: Pack, traced: Traced) -> Traced:
@@ -155,8 +153,8 @@ class Tracer:
         def feed() -> Traced:
             end = 0
             for document, trail in traced:
-                if isinstance(document, Sized) and len(document):
-                    waiting.append((end := end + len(document), trail))
+                if isinstance(ids := ids_in(document), Sized) and len(ids):
+                    waiting.append((end := end + len(ids), trail))
                 yield document, trail
 
         for end, (row, _) in zip(count(op.size, op.size), self._through(op, [feed()])):
@@ -167,14 +165,19 @@ class Tracer:
                 inside += (waiting.popleft() if waiting[0][0] == end else waiting[0])[1]
             yield row, tuple(inside)
 
-    def _blame(self, op: Op, batch: Iterable[tuple[Any, Trail]]) -> None:
-        for record, trail in batch:
-            try:
-                list(op.stream(iter([record])))
-            except Exception as error:
-                self._fail(error, trail)
+    def as_one(self, function: Callable[[list[Any]], T], records: list[Any], trails: Sequence[Trail]) -> T:
+        """`function` of some records. An error names the first that fails alone."""
+        try:
+            return function(records)
+        except Exception as error:
+            for record, trail in zip(records, trails, strict=True):
+                try:
+                    function([record])
+                except Exception as own:
+                    self._fail(own, trail)
+            self._fail(error, trails[-1], "in the batch that ends with")
 
-    def _fail(self, error: Exception, trail: Trail, where: str = "at") -> None:
+    def _fail(self, error: Exception, trail: Trail, where: str = "at") -> NoReturn:
         if error is self._reported or isinstance(error, Busy):
             raise error
         cause = error if isinstance(error, CorpusError) else f"{type(error).__name__}: {error}"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Protocol, Self
+from typing import BinaryIO, ClassVar, Protocol, Self, TypeVar
 
 from corpuspipes._errors import ArchiveError, CacheError, CorpusError, FileChanged, changed
 from corpuspipes._storage.atomic import beside, locked, writing
@@ -17,7 +17,10 @@ from corpuspipes._storage.cache import limit_on, place_for
 from corpuspipes._storage.receipts import Receipt, Stamp, checksum, renew, valid_receipt
 from corpuspipes._storage.recognition import FileVersion, Mark, mark_of
 
+T = TypeVar("T")
+
 _CHUNK = 1 << 18
+_SUMMED_UNASKED = 4 << 20  # Up to here a checksum is cheap enough for a file that is only read in order.
 _ATTEMPTS = 50  # At fetching a file that other processes evict before it can be opened.
 
 
@@ -81,22 +84,33 @@ class Watch:
     def __init__(self, file: OnDisk) -> None:
         self._file, self._size = file, file.stamp.size
         self._last: os.stat_result | None = None
+        self._crc = file.crc
 
     def check(self, descriptor: int, mtime_ns: int) -> None:
         now, last = os.fstat(descriptor), self._last
         if now.st_mtime_ns != mtime_ns or now.st_size != self._size:
             raise changed(self._file.path)
+        if last is None and self._size <= _SUMMED_UNASKED and self._checksum() is None:
+            self._crc = self._now(now, checksum)
         if last is None or now.st_ctime_ns != last.st_ctime_ns:
-            if last is not None and _holders(now) == _holders(last) and not self._has_its_bytes(now):
+            if last is not None and _holders(now) == _holders(last) and self._is_edited(now):
                 raise changed(self._file.path)
             self._last = now
 
-    def _has_its_bytes(self, now: os.stat_result) -> bool:
-        path, source = self._file.path, self._file.source
+    def _checksum(self) -> int | None:
+        source = self._file.source
+        return source.noted_checksum() if self._crc is None and isinstance(source, FileVersion) else self._crc
+
+    def _is_edited(self, now: os.stat_result) -> bool:
+        if (crc := self._checksum()) is None:
+            return self._now(now, Stamp.of) not in (None, self._file.stamp)
+        return self._now(now, checksum) not in (None, crc)
+
+    def _now(self, status: os.stat_result, look: Callable[[Path], T]) -> T | None:
+        """None if it has been renamed, which moves the ctime too."""
         with suppress(FileNotFoundError):
-            if os.path.samestat(path.stat(), now):
-                return (self._file.crc if isinstance(source, str) else source.noted_checksum()) == checksum(path)
-        return True  # It was renamed, which moves the ctime too.
+            return look(self._file.path) if os.path.samestat(self._file.path.stat(), status) else None
+        return None
 
 
 def _holders(status: os.stat_result) -> tuple[int, ...]:

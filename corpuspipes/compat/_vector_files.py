@@ -99,8 +99,10 @@ class FromText:
             message = "corpuspipes: left out %d tokens of %s that are not UTF-8, the first at line %d"
             log.warning(message, len(undecodable), self.name, undecodable[0])
         if announced is not None and count != self.limit and count + len(undecodable) != announced:
-            # Not an error, because people keep the common words with `head`.
-            log.warning("corpuspipes: %s announces %d vectors and holds %d. Was it cut?", self.name, announced, count)
+            raise ParseError(
+                f"{self.name} announces {announced:,} vectors and holds {count + len(undecodable):,}. Copy it again if "
+                "it was cut short. If you cut it yourself, mend its first line, or delete that."
+            )
 
     def _shape(self, first: list[Line]) -> tuple[int | None, int]:
         """The number of vectors, if a header gives it, and the numbers in each."""

@@ -114,7 +114,7 @@ class BasePipe(Ours, torch_private.Unwrapped[T_co], IterDataPipe[T_co]):
         return sum(self._tree.counts([ShardSpec.of(0, None, *self._shard() or (1, 0))]))
 
     def __bool__(self) -> bool:
-        return not self._tree.seeks or len(self) > 0  # A stream may have no length to ask for.
+        return not self._tree.seeks or self._tree.drifts or len(self) > 0  # A stream may have no length to ask for.
 
     def __next__(self) -> NoReturn:
         raise TypeError("A pipe is not an iterator. Call iter first, as in next(iter(dataset)).")

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import default_collate, get_worker_info
 
-_IGNORED = -100  # The label that torch's cross entropy leaves out.
+from corpuspipes._index.documents import IGNORED
+
 _KNOWN = {"input_ids", "position_ids", "attention_mask", "labels"}
 _OF_THE_BATCH = ("use_cache", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _MARK = "corpuspipes_packed"
@@ -37,11 +38,12 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             "collate_packed needs a list of rows from pack(), all of one length. Give the loader a batch_size, "
             "and pack each source of a mix to the same length."
         ) from error
-    labels = _stacked(rows, "labels").astype(np.int64) if "labels" in first else ids.copy()
-    labels[positions == 0] = _IGNORED
+    has_labels = any("labels" in row for row in rows)  # In a mix, only some may have them.
+    labels = np.array([row.get("labels", row["input_ids"]) for row in rows], np.int64) if has_labels else ids.copy()
+    labels[positions == 0] = IGNORED
     if "attention_mask" in first and all("attention_mask" in row for row in rows):
-        labels[_stacked(rows, "attention_mask") == 0] = _IGNORED
-    batch: dict[str, Any] = _Travelling() if get_worker_info() else {}
+        labels[_stacked(rows, "attention_mask") == 0] = IGNORED
+    batch = new_batch()
     batch["input_ids"], batch["position_ids"] = torch.from_numpy(ids), torch.from_numpy(positions.astype(np.int64))
     batch["labels"] = torch.from_numpy(labels)
     for key in first:
@@ -81,6 +83,10 @@ def after_dealing(batch: Any) -> Any:
 
 def _stacked(rows: Sequence[Mapping[str, Any]], key: str) -> NDArray[Any]:
     return np.array([row[key] for row in rows])
+
+
+def new_batch() -> dict[str, Any]:
+    return _Travelling() if get_worker_info() else {}
 
 
 class _Travelling(dict[str, Any]):

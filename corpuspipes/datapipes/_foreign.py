@@ -51,7 +51,7 @@ class Port(graphs.Ours, torch_private.Unwrapped[Any], IterDataPipe[Any]):
         if (run := self._set_epoch()) is not None and run != self._epoch:  # The stage has just named an epoch.
             seed = run.epoch_seed()
             return self._input.read(replace(shard, seed=seed, epoch=Epoch(shard.epoch.seed and seed, run), seeds={}))
-        return self._input.read(shard.again(self._passes - 1))
+        return self._input.read(shard.again(self._passes - 1) if self._passes > 1 else shard)
 
     def __len__(self) -> int:
         return sum(self._input.counts([self._shard or ShardSpec.of()]))

@@ -11,22 +11,27 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import DataChunk, IterableDataset, IterDataPipe
 
 from corpuspipes._arguments import asserted, at_least, checked_function, one_of
 from corpuspipes._errors import CorpusError
-from corpuspipes._index.base import origins_of
+from corpuspipes._index.base import Index, origins_of
+from corpuspipes._index.columns import column
 from corpuspipes._index.documents import count_listed_tokens, count_tokens
+from corpuspipes._index.graph import fingerprint
 from corpuspipes._index.packing import Overflow, Row
 from corpuspipes._ops import batching, cutting, joining, mapping, ordering
 from corpuspipes._ops.base import BUFFER, DropOrPad, Node, Op
 from corpuspipes._ops.by_files import streamed
+from corpuspipes._ops.chats import Chats
 from corpuspipes._ops.fixed_order import FixedOrder
 from corpuspipes._ops.freezing import cut_of, unfrozen
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.sources import Load, Spool, local_folder
-from corpuspipes._ops.tokenizing import SpecialTokens, Tokenize
+from corpuspipes._ops.tokenizing import Field, Keep, Texts, Tokenize
+from corpuspipes._tokenizers.base import SpecialTokens
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe
 from corpuspipes.datapipes._foreign import Foreign, Port, same_everywhere, tree_of
@@ -507,25 +512,74 @@ class Pipe(BasePipe[T_co]):
         tokenizer: Any,
         eos: int | None = None,
         *,
+        text: Field | Sequence[Field] | None = None,
+        target: Field | None = None,
+        word_labels: Field | None = None,
+        keep: Keep = None,
+        max_length: int | tuple[int | None, int | None] | None = None,
         add_special_tokens: bool = True,
         special_tokens: SpecialTokens = None,
+        fast: bool = True,
     ) -> Any:
-        """Each text as a list of token ids, never truncated or padded. A seekable pipe stays seekable.
+        """Each text as a list of token ids or, with `text=`, each record as a dict. A seekable pipe stays seekable.
 
         Args:
             tokenizer: One of `tokenizers`, `transformers`, tiktoken or SentencePiece, which is left as it is,
                 or a function from a text to its ids.
             eos: An id to put at the end of each document.
+            text: The field or position that becomes `input_ids`, or a pair of them.
+            target: The field whose ids become the `labels`, for a model with an encoder and a decoder.
+            word_labels: The field with a number for each word of `text`, which is then a list. The `labels` have it
+                on the word's first piece, and -100 elsewhere.
+            keep: Fields to carry over: a name, a list of names, or a dict of new names and fields. One position
+                becomes "label".
+            max_length: Cut longer texts to this many tokens, special ones included. A pair is for `text` and `target`.
             add_special_tokens: With False, leave out what the tokenizer itself adds, such as BERT's [CLS].
             special_tokens: What a special token becomes where a text spells it out: "text", or with "parse" that
                 token. By default it is an error, wherever the tokenizer would parse it.
+            fast: With False, never use fastokens in place of the tokenizer.
 
         Example:
             >>> import corpuspipes as cp
             >>> list(cp.files("abcd.txt").read_lines().tokenize(lambda text: list(text.encode()), eos=0))
             [[97, 0], [98, 0], [99, 0], [100, 0]]
         """
-        return self._then(Tokenize(tokenizer, eos, add_special_tokens, special_tokens))
+        options = text, target, word_labels, keep, max_length, add_special_tokens, special_tokens, fast
+        return self._then(Tokenize(Texts(tokenizer, eos, *options)))
+
+    @form
+    def tokenize_chat(
+        self,
+        tokenizer: Any,
+        messages: Field | Sequence[Field] = "messages",
+        *,
+        train_on: Literal["assistant", "all"] = "assistant",
+        max_length: int | None = None,
+        keep: Keep = None,
+        special_tokens: SpecialTokens = None,
+        fast: bool = True,
+    ) -> Any:
+        """Each chat as a dict: the `input_ids` of the tokenizer's chat template, and `labels` for what is learnt.
+
+        Args:
+            tokenizer: One of transformers that has a `chat_template`.
+            messages: The field with the list of messages. Or those of a prompt and its completion, each a list or a
+                text, and then only the completion is learnt.
+            train_on: With "assistant", the labels are -100 outside its turns. With "all" they are the ids.
+            max_length: Cut longer chats to this many tokens. One that has nothing left to learn is an error.
+            keep: Fields to carry over, as for `tokenize`.
+            special_tokens: What a special token becomes where a message spells it out, as for `tokenize`.
+            fast: As for `tokenize`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> from transformers import ByT5Tokenizer
+            >>> tokenizer = ByT5Tokenizer(chat_template="{% for m in messages %}{{ m.content }}</s>{% endfor %}")
+            >>> pairs = cp.files("abcd.txt").read_lines().map(lambda letter: (letter, letter.upper()))
+            >>> next(iter(pairs.tokenize_chat(tokenizer, messages=(0, 1))))
+            {'input_ids': [100, 1, 68, 1], 'labels': [-100, -100, 68, 1]}
+        """
+        return self._then(Tokenize(Chats(tokenizer, messages, train_on, max_length, keep, special_tokens, fast)))
 
     @form
     def pack(
@@ -538,6 +592,8 @@ class Pipe(BasePipe[T_co]):
         drop_last: bool = False,
     ) -> "Pipe[Row]":
         """Rows of `length` tokens, as dicts of arrays: `input_ids`, and `position_ids` that restart at each document.
+
+        Documents that are dicts keep their other fields, such as `labels`, which must have a number for each token.
 
         Args:
             length: The tokens in a row. Documents are laid end to end, and cut into consecutive rows.
@@ -553,7 +609,9 @@ class Pipe(BasePipe[T_co]):
             >>> [(row["input_ids"].tolist(), row["position_ids"].tolist()) for row in documents.pack(4, pad=0)]
             [([1, 2, 3, 4], [0, 1, 2, 0]), ([5, 6, 7, 0], [0, 1, 2, 0])]
         """
-        return self._then(Pack.checked(self._tree, length, pad, whole, overflow, drop_last))
+        tree = self._tree
+        source = Node(tree.op.giving_arrays(), *tree.inputs) if isinstance(tree.op, Tokenize) else tree
+        return pipe_of(Node(Pack.checked(source, length, pad, whole, overflow, drop_last), source), self)
 
     @property
     def num_tokens(self) -> int:
@@ -622,12 +680,15 @@ class Pipe(BasePipe[T_co]):
             raise CorpusError(
                 "This pipe cannot seek, so it cannot locate a record. save() it, which keeps the origins."
             )
+        return origins_of(self._in_one_order("Ask loader.locate(step), or to_map_dataset().locate(position)"), position)
+
+    def _in_one_order(self, remedy: str) -> Index[Any]:
         if self._tree.varies:
             raise CorpusError(
-                "This pipe has a new order in each epoch, so a position names no one record. "
-                "Ask loader.locate(step), or to_map_dataset().locate(position), or give shuffle() a seed=."
+                f"This pipe has a new order in each epoch, so a position names no one record. {remedy}, "
+                "or give shuffle() a seed=."
             )
-        return origins_of(self._tree.open(Epoch(None)), position)
+        return self._tree.open(Epoch(None))
 
     @form
     def to_map_dataset(self) -> "IterToMapConverter[T_co]":
@@ -655,11 +716,12 @@ class Records(Pipe[T_co]):
     """
 
     @form
-    def select(self, positions: Iterable[int]) -> Self:
+    def select(self, positions: Iterable[int] | Iterable[bool]) -> Self:
         """The records at `positions`, in that order.
 
         Args:
             positions: Integers, as a list, range or array. They may repeat, and negative ones count from the end.
+                Or a mask, with True or False for each record.
 
         Example:
             >>> import corpuspipes as cp
@@ -669,10 +731,49 @@ class Records(Pipe[T_co]):
         chosen: Any = positions
         if not isinstance(positions, range):
             chosen = np.asarray(positions if hasattr(positions, "__array__") else list(positions))
+            if chosen.ndim == 1 and chosen.dtype.kind == "b":
+                if len(chosen) != (length := self._tree.count()):
+                    raise ValueError(f"select got a mask of {len(chosen):,} values for {length:,} records")
+                chosen = np.flatnonzero(chosen)
             if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
                 raise TypeError(f"select needs a flat list of integers, not {chosen.dtype} in the shape {chosen.shape}")
             chosen = chosen.astype(np.int64)
         return self._cut(cutting.Select(chosen))
+
+    @form
+    def column(self, name: str | int) -> NDArray[Any]:
+        """One field of every saved or Parquet record, as a numpy array. No other field is read.
+
+        Args:
+            name: The field, or a position in a tuple. Numbers give an array of their type, and all else one of objects.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> saved = cp.files("abcd.txt").read_lines().enumerate().save("numbered")
+            >>> list(saved.select(saved.column(0) > 1))
+            [(2, 'c'), (3, 'd')]
+        """
+        return column(self._in_one_order("Call column() before shuffle()"), name)
+
+    @form
+    def to_hf_dataset(self) -> Any:
+        """Saved records as a `datasets.Dataset` over the same Arrow files, for TRL and Hugging Face's other tools.
+
+        A dict's fields are its columns. Lists of ids become the column `input_ids`, and texts the column `text`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> cp.files("abcd.txt").read_lines().save("letters").skip(1).to_hf_dataset()[0]
+            {'text': 'b'}
+        """
+        from datasets import Dataset
+
+        from corpuspipes._leaves.saved.table import table_of
+
+        index = self._in_one_order("Leave the shuffling to the trainer")
+        (table, rows), name = table_of(index), fingerprint(index.identity())
+        dataset = Dataset(table, fingerprint=name)
+        return dataset if np.array_equal(rows, np.arange(len(table))) else dataset.select(rows)
 
     @form
     def shard(self, count: int, number: int) -> Self:

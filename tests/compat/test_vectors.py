@@ -91,9 +91,10 @@ def test_a_broken_file_names_its_line_and_stores_nothing(load, content, message)
 
 
 def test_what_is_missing_is_reported(load, caplog):
-    assert load(b"9 1\na 0.5\n\xc3 1.5\nb 2.5\n").vectors.tolist() == [[0.5], [2.5]]
+    assert load(b"3 1\na 0.5\n\xc3 1.5\nb 2.5\n").vectors.tolist() == [[0.5], [2.5]]
     assert "1 tokens of v.txt that are not UTF-8, the first at line 3" in caplog.text
-    assert "announces 9 vectors and holds 2" in caplog.text
+    with pytest.raises(cp.ParseError, match="announces 9 vectors and holds 1"):
+        load(b"9 1\na 0.5\n")
 
 
 def test_several_blocks_round_as_python_does(load):

@@ -82,6 +82,10 @@ def by_cycle(pipe):
     return lambda: list(islice(records, len(pipe)))
 
 
+def by_halves(read):
+    return (half for _ in count() for epoch in [read()] for half in (epoch[:109], epoch[109:])).__next__
+
+
 READERS = {
     "ResumableLoader": lambda pipe: by_loader(cp.ResumableLoader, pipe),
     "DataLoader": lambda pipe: by_loader(DataLoader, pipe),
@@ -95,6 +99,8 @@ READERS = {
     "set_shuffle": lambda pipe: partial(list, pipe.set_shuffle().set_seed(-3)),
     "set_epoch": lambda pipe: by_set_epoch(pipe.shuffle()),
     "cycle": lambda pipe: by_cycle(pipe.shuffle()),
+    "cycle(2)": lambda pipe: by_halves(by_loader(cp.ResumableLoader, pipe.shuffle().cycle(2), None)),
+    "a stream's cycle(2)": lambda pipe: by_halves(by_loader(DataLoader, pipe.filter(lambda _: True).cycle(2))),
 }
 
 

@@ -72,3 +72,15 @@ def test_ranks_with_seeds_of_their_own_raise(numbers):
 
     numbers(20).build_index()
     assert sorted(flat(on_ranks(2, read))) == [("DataLoader", True), ("ResumableLoader", True)]
+
+
+def test_rows_of_a_shuffled_mix_promise_no_length_and_are_cut_anew(tmp_path):
+    documents = stored(tmp_path / "a", DOCUMENTS)
+    rows = cp.mix([documents], total=20).shuffle().pack(8)
+    for counted in (rows, DataLoader(rows), cp.mix([documents], total=20).shuffle().bucket_by_length(max_tokens=20)):
+        with pytest.raises(TypeError, match="no one length"):
+            len(counted)
+    loader = cp.ResumableLoader(rows, 2, collate_fn=tokens_in)
+    assert sorted(chain(*loader, *loader, *loader)) == flat(DOCUMENTS)
+    loader = cp.ResumableLoader(cp.mix([documents.shuffle().pack(16)], total=19), None)
+    assert len({tuple(row["input_ids"].tolist()) for _ in range(6) for row in loader}) > 100

@@ -161,6 +161,8 @@ def test_dataloader2(numbers, service, shuffle):
     with DataLoader2(pipe, Shuffle(shuffle), service) as loader:
         first = list(loader)
         second = list(loader)
+        loader.seed(1)
+        assert not shuffle or list(loader) != list(loader)
     assert by_tag(first) == by_tag(second) == by_tag(records(pipe, num_workers=2)) == expected
     plain = [[numbers for name, numbers in epoch if name == "plain"] for epoch in (first, second)]
     assert (plain[0] != plain[1]) == shuffle

@@ -37,9 +37,10 @@ def test_an_edited_file_in_the_cache_is_made_again(file, torch_home):
 @pytest.mark.parametrize("indexed", [False, True])
 def test_an_edit_stops_a_read_and_a_new_mode_link_or_name_does_not(file, tmp_path, indexed):
     path, pipe = tmp_path / "data.txt", file(TEXT).read_lines()
-    for change in (lambda: path.chmod(0o640), lambda: os.link(path, tmp_path / "link")):
+    for change in (*[lambda: path.chmod(0o640)] * 2, lambda: os.link(path, tmp_path / "link")):
         records = iter(pipe.build_index() if indexed else pipe)
         first = next(records)
+        time.sleep(0.02)
         change()
         assert [first, *records] == LINES
     next(records := iter(pipe))

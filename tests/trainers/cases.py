@@ -347,6 +347,13 @@ def lightning_resumes_after_a_schedule_has_counted_its_steps(folder):
         run(DataLoader(numbers(folder), 3), folder / "step=6.ckpt")
 
 
+def lightning_resumes_a_stateful_loader_after_an_epochs_last_batch(folder):
+    for data in (numbers(folder), numbers(folder).to_map_dataset()):
+        saver = ModelCheckpoint(own := folder / type(data).__name__, "{step}", save_top_k=-1, every_n_train_steps=4)
+        unbroken, *_ = fit(folder, StatefulDataLoader(data, 3), max_epochs=3, callbacks=[saver])
+        assert fit(folder, StatefulDataLoader(data, 3), max_epochs=3, resume=own / "step=4.ckpt")[0] == unbroken[4:]
+
+
 class Packed(LitEcho):
     """Notes each batch of `collate_packed`, which must describe its own rows."""
 
@@ -416,6 +423,7 @@ def trainers_refuse_an_epoch_of_another_length(folder):
 
 ON_RANKS = {
     1: [
+        lightning_resumes_a_stateful_loader_after_an_epochs_last_batch,
         lightning_resumes_after_a_schedule_has_counted_its_steps,
         packed_batches_reach_the_model_under_every_trainer,
         trainers_refuse_an_epoch_of_another_length,

@@ -12,7 +12,9 @@ import pyarrow as pa
 from corpuspipes._bytes import opening
 from corpuspipes._bytes.background import Started, side_by_side
 from corpuspipes._bytes.base import ByteSource
+from corpuspipes._errors import changed
 from corpuspipes._index.base import Array, Positions, by_chunk, grouped
+from corpuspipes._index.columns import as_array
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import Leaf
 from corpuspipes._leaves.parquet.groups import LARGEST_FETCHED_WHOLE, Groups
@@ -73,6 +75,17 @@ class ParquetFile(Leaf[Any]):
         if isinstance(positions, range) and positions.step == 1:
             return self._begun(self._run(positions.start, positions.stop, lambda: None))
         return by_chunk(positions, self._gather)
+
+    def column(self, name: str | int) -> Any:
+        alone = ParquetFile(self._file, str(name))
+        groups = alone._groups()
+        if groups.crc != self._groups().crc:
+            raise changed(self.label())
+        arrays = [batch.column(0) for batch in alone._batches_between(groups, 0, len(alone))]
+        kind = arrays[0].type
+        if pa.types.is_primitive(kind) and not pa.types.is_temporal(kind) and not any(one.null_count for one in arrays):
+            return np.concatenate([one.to_numpy(zero_copy_only=False) for one in arrays])
+        return as_array([value for one in arrays for value in _values(one)])
 
     def _begun(self, pieces: Iterator[Iterable[Any]]) -> Iterator[Any]:
         return joined(Started(pieces) if self._file.is_remote else pieces)

@@ -12,7 +12,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from corpuspipes._index.flat import Block, Flat, records_of
 from corpuspipes._index.iterators import infallible
+from corpuspipes._index.tokens import IDS
 from corpuspipes._leaves.saved import tagged
 
 Kind = Literal["none", "str", "bytes", "bool", "int", "float", "list", "array", "tuple", "dict", "json"]
@@ -55,6 +57,23 @@ def encode(values: Sequence[Any], earlier: Shape, depth: int = 0, narrow: bool =
         except (_Unlike, OverflowError, UnicodeEncodeError):
             pass
     return Shape("json"), pa.array([tagged.dumps(value) for value in values], pa.large_string())
+
+
+def encode_block(block: Block, earlier: Shape) -> Encoded:
+    """What `encode` makes of its records, with no Python object for a token."""
+    if isinstance(block, Flat):
+        (inner,) = earlier.items or (Shape(),)
+        if not len(block.values) or earlier.kind not in ("none", "list") or inner.kind not in ("none", "int"):
+            return encode(block.lists(), earlier)
+        inner, flat = _narrowed(block.values, inner)
+        return Shape("list", items=(inner,)), pa.LargeListArray.from_arrays(block.offsets, flat)
+    keys, items = tuple(block), earlier.items or [Shape()] * len(block)
+    if not all(map(tagged.is_text, keys)):
+        return encode(list(records_of(block)), earlier)
+    columns = zip(block.values(), items, strict=True)
+    encoded = (encode_block(one, shape) if isinstance(one, Flat) else encode(one, shape, 1) for one, shape in columns)
+    shapes, arrays = zip(*encoded, strict=True)
+    return Shape("dict", keys=keys, items=shapes), pa.StructArray.from_arrays(arrays, keys)
 
 
 def _encode_alike(kind: Kind, values: Sequence[Any], earlier: Shape, depth: int, narrow: bool) -> Encoded:
@@ -141,8 +160,28 @@ def rows(array: Any, shape: Shape) -> Iterable[Any]:
 
 
 def count_tokens(array: Any, shape: Shape) -> int | None:
-    """How many integers the records hold, if each is a list or an array of them."""
+    """How many integers the records hold, if each is a list or an array of them, or has one as its ids."""
+    if shape.kind == "dict" and IDS in shape.keys and not array.null_count:
+        array, shape = array.field(IDS), shape.items[shape.keys.index(IDS)]
     if shape.kind not in ("list", "array") or array.null_count:
         return None
     flat = array.flatten()
     return len(flat) if not len(flat) or (shape.items[0].kind == "int" and not flat.null_count) else None
+
+
+def field_types(array: Any) -> dict[str, str | None]:
+    """For dicts that have ids, each field's type. It is None unless the field has one number for each of them."""
+
+    def type_of(field: Any) -> str | None:
+        if not pa.types.is_large_list(field.type) or field.null_count or not field.offsets.equals(ids.offsets):
+            return None
+        kind = pa.uint8() if pa.types.is_null(field.values.type) and not len(field.values) else field.values.type
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+        return (
+            pa.array([], kind).to_numpy(zero_copy_only=False).dtype.name
+            if is_number and not field.values.null_count
+            else None
+        )
+
+    ids = array.field(IDS)
+    return {field.name: type_of(array.field(field.name)) for field in array.type}

@@ -1,6 +1,6 @@
 """Reads a saved folder. The manifest gives every length, so a part is opened only when one of its records is read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,9 +14,10 @@ from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._errors import CacheError, CorpusError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._index.base import Array, Index, Positions
+from corpuspipes._index.columns import as_array
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.origins import Origins
-from corpuspipes._index.tokens import Integers, Tokens
+from corpuspipes._index.tokens import IDS, Integers, Tokens
 from corpuspipes._index.views import Concat
 from corpuspipes._leaves.saved import columns
 from corpuspipes._leaves.saved.columns import Shape
@@ -98,7 +99,7 @@ class _Opener:
             raise _gone(self.folder, self.part) from None
 
 
-class _BatchLeaf(Index[Any]):
+class BatchLeaf(Index[Any]):
     def __init__(self, opener: _Opener, number: int, batch: Batch) -> None:
         self.opener, self.number, self.batch = opener, number, batch
 
@@ -114,6 +115,24 @@ class _BatchLeaf(Index[Any]):
     @cached_property
     def array(self) -> Any:
         return self.opener.file.batches[self.number].column(0)
+
+    @property
+    def shape(self) -> Shape:
+        return self.opener.file.shape
+
+    def column(self, name: str | int) -> Any:
+        self.opener.file.check()
+        if self.shape.kind == "json" or self.array.null_count:  # The records are not all alike.
+            try:
+                return as_array([record[name] for record in self.read(range(len(self)))])
+            except (LookupError, TypeError):
+                raise CorpusError(f"Only some records in {self.label()} have the field {name!r}.") from None
+        if str(name) not in self.shape.keys:
+            raise CorpusError(f"The records in {self.label()} have no field {name!r}, but {list(self.shape.keys)}.")
+        array, shape = self.array.field(str(name)), self.shape.items[self.shape.keys.index(str(name))]
+        if shape.kind in ("int", "float", "bool") and not array.null_count:
+            return array.to_numpy(zero_copy_only=False)
+        return as_array(columns.decode(array, shape))
 
     @cached_property
     def _step(self) -> int:
@@ -159,12 +178,20 @@ class _BatchLeaf(Index[Any]):
 
     @cached_property
     def _tokens(self) -> Tokens | None:
-        return _Tokens(self) if self.opener.part.token_type else None
+        return _Tokens(self) if self.opener.part.types() else None
+
+
+class _Field(NamedTuple):
+    """As it lies in the file's map."""
+
+    offsets: Integers
+    values: Integers
+    at: int | None  # The byte where the values start, unless they had to be copied.
 
 
 class _Tokens(Tokens):
-    def __init__(self, leaf: _BatchLeaf) -> None:
-        self._leaf, self._dtype = leaf, np.dtype(leaf.opener.part.token_type)
+    def __init__(self, leaf: BatchLeaf) -> None:
+        self._leaf, self._fields = leaf, dict[str, _Field]()
 
     @property
     def total(self) -> int:
@@ -172,32 +199,46 @@ class _Tokens(Tokens):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+        return np.dtype(self.types[IDS])
+
+    @cached_property
+    def types(self) -> Mapping[str, np.dtype[Any] | None]:
+        return {name: np.dtype(kind) if kind else None for name, kind in self._leaf.opener.part.types().items()}
 
     @property
     def offsets(self) -> Integers:
         self._leaf.opener.file.check()
-        return self._arrays[0]
+        return self._field(IDS).offsets
 
-    def read(self, start: int, stop: int) -> Integers:
-        at, width = self._arrays[2], self._dtype.itemsize
-        return np.frombuffer(self._leaf.opener.file.bytes.read(at + start * width, at + stop * width), self._dtype)
+    def read(self, start: int, stop: int, name: str = IDS) -> Integers:
+        _, values, at = self._field(name)
+        if at is None:
+            return values[start:stop]
+        data = self._leaf.opener.file.bytes.read(at + start * values.itemsize, at + stop * values.itemsize)
+        return np.frombuffer(data, values.dtype)
 
-    def mapped(self) -> Integers:
+    def fields(self, start: int, stop: int, names: Sequence[str]) -> Sequence[Integers]:
+        return [self.read(start, stop, name) for name in names]
+
+    def mapped(self, name: str = IDS) -> Integers:
         self._leaf.opener.file.check()
-        return self._arrays[1]
+        return self._field(name).values
 
-    @cached_property
-    def _arrays(self) -> tuple[Integers, Integers, int]:
-        """The offsets and the tokens as they lie in the file's map, and the byte where the tokens start."""
-        _, offsets, _, tokens = self._leaf.array.buffers()
-        at = tokens.address - self._leaf.opener.file.whole.address if self.total else 0
-        flat = np.frombuffer(tokens if self.total else b"", self._dtype, self.total)
-        return np.frombuffer(offsets, np.int64, len(self._leaf) + 1), flat, at
+    def _field(self, name: str) -> _Field:
+        if name not in self._fields:
+            array = self._leaf.array.field(name) if self._leaf.opener.part.fields else self._leaf.array
+            offsets, dtype = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1), np.dtype(self.types[name])
+            if not self.total or dtype.kind == "b":  # Arrow keeps truth values as bits.
+                self._fields[name] = _Field(offsets, array.values.to_numpy(zero_copy_only=False).astype(dtype), None)
+            else:
+                data = array.buffers()[3]
+                at = data.address - self._leaf.opener.file.whole.address
+                self._fields[name] = _Field(offsets, np.frombuffer(data, dtype, self.total), at)
+        return self._fields[name]
 
 
 class _Batches(Concat[Any]):
-    parts: tuple[_BatchLeaf, ...]
+    parts: tuple[BatchLeaf, ...]
 
     def __iter__(self) -> Iterator[Any]:
         return joined(block for leaf in self.parts for block in leaf.blocks(range(len(leaf))))
@@ -215,10 +256,10 @@ def open_folder(folder: Path, content: str | None = None) -> Folder:
     if content is None and (problem := missing_part(folder, manifest)):
         raise CorpusError(f"{folder} is not whole: {problem}. Copy it again, or save with overwrite=True.")
     openers = (_Opener(folder, part) for part in manifest.parts)
-    index = _Batches(*(_BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
+    index = _Batches(*(BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
     if content is not None and content != digest(index.identity()):
         raise FileChanged(f"{folder} was saved anew after it had been loaded. Load it again.")
-    return Folder(index, all(part.token_type for part in manifest.parts), manifest.vocabulary)
+    return Folder(index, all(part.types() for part in manifest.parts), manifest.vocabulary)
 
 
 def _manifest(folder: Path) -> Manifest:

@@ -19,16 +19,21 @@ class Batch(msgspec.Struct, frozen=True):
     """One of Arrow's record batches."""
 
     records: int
-    tokens: int | None  # None unless every record is a list of integers.
+    tokens: int | None  # None unless every record is a list of integers, or has one as its `input_ids`.
     crc: int  # Of the records alone, so that it holds no path.
 
 
-class Part(msgspec.Struct, frozen=True):
+class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str
     size: int
     crc: int
     token_type: str | None
     batches: tuple[Batch, ...]
+    fields: dict[str, str | None] = {}  # Of dicts with `input_ids`: the type of each that has a number for each token.
+
+    def types(self) -> dict[str, str | None]:
+        """Nothing unless its records are documents."""
+        return {"input_ids": self.token_type} if self.token_type else self.fields
 
 
 class Sample(msgspec.Struct, frozen=True):

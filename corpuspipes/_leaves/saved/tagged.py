@@ -16,6 +16,17 @@ class Unstorable(Exception):
     """A value would not come back equal."""
 
 
+class Listed:
+    """An array of integers that stands for their list, which may be too long to make."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def as_json(self) -> msgspec.Raw:
+        parts = (self.array[at : at + (1 << 16)].tolist() for at in range(0, len(self.array), 1 << 16))
+        return msgspec.Raw(b"[%b]" % b",".join(msgspec.json.encode(part)[1:-1] for part in parts))
+
+
 def _text(data: bytes) -> str:
     return b64encode(data).decode()
 
@@ -79,6 +90,8 @@ def _plain(value: Any) -> object:
     kind = stored_type(type(value))
     if value is None or kind in (bool, int) or is_text(value) or (kind is float and math.isfinite(value)):
         return value
+    if kind is Listed:
+        return value.as_json()
     if kind is list:
         return _items(value)
     if kind is dict and all(map(is_text, value)) and not (len(value) == 1 and next(iter(value)) in _WAYS_BACK):

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from isal.isal_zlib import crc32
 
+from corpuspipes._index.flat import Block
 from corpuspipes._index.origins import Origins
 from corpuspipes._leaves.saved import columns
 from corpuspipes._leaves.saved.columns import Shape
@@ -39,11 +40,14 @@ class PartWriter:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def add(self, records: Sequence[Any], origins: Origins) -> None:
-        shape, array = columns.encode(records, self._shape)
+    def add(self, records: list[Any] | Block, origins: Origins) -> None:
+        if isinstance(records, list):
+            shape, array = columns.encode(records, self._shape)
+        else:
+            shape, array = columns.encode_block(records, self._shape)
         if shape != self._shape:
             self._widen(shape)
-        self._hold(array, self._encode_origins(origins, len(records)))
+        self._hold(array, self._encode_origins(origins, len(array)))
         self.block = max(1, min(_BLOCK_BYTES * len(array) // (array.nbytes + 1), 4 * self.block, 4096))
 
     def finish(self, folder: Path, number: int) -> Part | None:
@@ -54,8 +58,9 @@ class PartWriter:
         receipt = Receipt.issue(self._path, "saved")
         path = folder / f"part-{number:05}-{receipt.crc:08x}.arrow"
         counted = all(batch.tokens is not None for batch in self._batches)
-        token_type = (self._shape.items[0].dtype or "uint8") if counted else None
-        part = Part(path.name, receipt.stamp.size, receipt.crc, token_type, tuple(self._batches))
+        token_type = (self._shape.items[0].dtype or "uint8") if counted and not self._fields else None
+        fields = self._fields if counted else {}
+        part = Part(path.name, receipt.stamp.size, receipt.crc, token_type, tuple(self._batches), fields)
         if not receipt_of(folder, part):  # Replacing its twin would look like a change to those who read that.
             publish(self._path, path)
             receipt_of(folder, part)
@@ -68,6 +73,7 @@ class PartWriter:
         self._batches: list[Batch] = []
         self._held: list[tuple[Any, Any]] = []
         self._held_bytes = 0
+        self._fields: dict[str, str | None] = {}
 
     def _hold(self, records: Any, origins: Any) -> None:
         self._held.append((records, origins))
@@ -90,6 +96,9 @@ class PartWriter:
         self._writer.write_batch(batch)
         crc = crc32(batch.select([0]).serialize())
         self._batches.append(Batch(len(records), columns.count_tokens(records, self._shape), crc))
+        if self._shape.kind == "dict" and self._batches[-1].tokens is not None:
+            types = columns.field_types(records)
+            self._fields = {name: self._fields.get(name, kind) and kind for name, kind in types.items()}
 
     def _close(self) -> None:
         if self._held:

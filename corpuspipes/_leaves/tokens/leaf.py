@@ -11,7 +11,7 @@ from corpuspipes._bytes.handles import pooled
 from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._errors import ParseError, changed
 from corpuspipes._index.base import Array, Positions
-from corpuspipes._index.tokens import Integers, Tokens
+from corpuspipes._index.tokens import IDS, Integers, Tokens
 from corpuspipes._leaves.base import Leaf
 from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of
 from corpuspipes._storage import signatures
@@ -143,7 +143,7 @@ class _Opened(Tokens):
         dtype, first, _ = self._layout
         return np.frombuffer(self._bytes.read(first + start * dtype.itemsize, first + stop * dtype.itemsize), dtype)
 
-    def mapped(self) -> Integers:
+    def mapped(self, name: str = IDS) -> Integers:
         return np.frombuffer(self._bytes.mapped(), self.dtype, self.total, self._layout.first)
 
     @pooled

@@ -16,7 +16,7 @@ from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe, random_seed
 from corpuspipes.datapipes._foreign import made_exact
 
-_SEED = "corpuspipes_seed"  # The attribute of a loader over our pipes, with the last seed that we gave it.
+_OURS = "corpuspipes_reads"  # The attribute of a loader over our pipes.
 
 
 def install(module: Any) -> None:
@@ -26,7 +26,7 @@ def install(module: Any) -> None:
     def init(original: Any, loader: Any, datapipe: Any, *args: Any, **kwargs: Any) -> None:
         """It calls nothing of ours before it has copied the graph and started its workers."""
         if isinstance(datapipe, IterDataPipe) and graphs.needs_us(datapipe):
-            vars(loader)[_SEED] = None
+            vars(loader)[_OURS] = True
             datapipe = made_exact(datapipe, BasePipe)
             for pipe in graphs.nodes(datapipe):
                 if isinstance(pipe, BasePipe):
@@ -35,12 +35,11 @@ def install(module: Any) -> None:
 
     @wrap(module.DataLoader2, "__iter__")
     def iterate(original: Any, loader: Any) -> Any:
-        """Unless it is given a seed, it draws one from a copy of torch's generator, and so the same one each time."""
+        """It draws from a copy of torch's generator, and its workers from one of its own. So orders would repeat."""
         with relying_on("torchdata"):
-            if _SEED in vars(loader) and loader._seed in (None, vars(loader)[_SEED]):
-                earlier = vars(loader)[_SEED]
-                vars(loader)[_SEED] = random_seed() if earlier is None else derive_seed(earlier)
-                loader._seed, loader._reset_seed = vars(loader)[_SEED], True
+            if _OURS in vars(loader) and (loader._seed is None or not loader._reset_seed):
+                loader._seed = random_seed() if loader._seed is None else derive_seed(loader._seed)
+                loader._reset_seed = True
         return original(loader)
 
     @wrap(module.DistributedReadingService, "initialize")

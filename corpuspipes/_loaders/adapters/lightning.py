@@ -41,6 +41,10 @@ class _Trained(Schedule):
             return None
         return _epoch(loop), int(os.environ.get("PL_GLOBAL_SEED", torch.initial_seed() if world()[0] == 1 else 0))
 
+    def is_past_loaded_state(self) -> bool:
+        with relying_on("lightning"):
+            return (loop := self._loop()) is not None and _in_last_batch(loop)
+
     def seed_sampler(self, loader: DataLoader[Any]) -> None:
         loop, sampler = self._loop(), loader.sampler
         if loop is not None and isinstance(sampler, DistributedSampler):

@@ -62,6 +62,8 @@ def install(module: Any) -> None:
         feed = feed_of(loader)
         if isinstance(feed, PipeFeed) and has_begun_early(loader):
             return original(loader)
+        if feed is not None and loaded_state(loader) and feed.schedule.is_past_loaded_state():
+            loader.next_iter_state, feed.replays = None, False  # Or this epoch would be the empty rest of that one.
         if feed is not None and (state := loaded_state(loader)) and is_finished(state):
             plain_state_dict(loader)  # Restores the sampler now, or that would use up the order of the next epoch.
             if getattr(loader.batch_sampler, "next_yielded", None) is not None:

@@ -1,0 +1,1 @@
+"""One face for every library's tokenizer. None of the libraries is required."""
