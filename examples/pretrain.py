@@ -51,7 +51,7 @@ def training_rows(arguments, tokenizer, eos):
         shards = getattr(arguments, name) or arguments.output / f"{name}-*.jsonl.gz"
         texts = cp.files(shards).read_jsonl(columns="text")
         tokens = texts.filter(keep).tokenize(tokenizer, eos=eos).save(arguments.output / name, version="1")
-        sources[name] = tokens.pack(arguments.length).shuffle()
+        sources[name] = tokens.pack(arguments.length)
     rows, last = arguments.steps * arguments.global_batch_size, arguments.steps // 5 * arguments.global_batch_size
     return cp.mix(sources, phases=[(rows - last, {"web": 9, "wiki": 1}), (last, {"web": 1, "wiki": 1})])
 
@@ -91,7 +91,6 @@ def train(arguments):
     shared = torch.nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
 
     for step, batch in enumerate(loader if loader.epoch == 0 else (), len(losses)):
-        # With a cache, transformers would let the documents of a row attend to each other.
         loss = shared(**batch).loss
         optimizer.zero_grad()
         loss.backward()

@@ -19,7 +19,8 @@ class Turns:
     def __init__(self, render: Callable[[Chat, str, bool], str], template: str, closers: Sequence[str]) -> None:
         """`render` takes a chat, a template and whether to add the generation prompt. `closers` may end a turn."""
         self._render, self._template = render, template
-        self._closer = any_of(closers).pattern
+        self._closers = any_of(closers)
+        self._closer = self._closers.pattern
 
     def text(self, chat: Chat, prompt: bool = False) -> str:
         return self._render(chat, self._template, prompt)
@@ -66,8 +67,10 @@ class Turns:
                 raise _untold(f"it renders what precedes message {number + 1} in another way once more follows")
         through = text if number == len(chat) - 1 else self.text(chat[: number + 1])
         if text.startswith(through) and len(through) > len(before):
-            end = re.compile(rf"({self._closer})\s*\Z").search(through, len(before))
-            return len(before), end.end(1) if end else len(through)
+            # With no end token, the turn's closing words are what ends it.
+            ends = [found.end() for found in self._closers.finditer(through, len(before))]
+            is_closed = ends and (not through[ends[-1] :].strip() or self._closers.search(around_content()[2]))
+            return len(before), ends[-1] if is_closed else len(through)
         # Some templates give the last turn more, such as an empty thought. Its content and its end are the same.
         closing = re.match(rf"\s*({self._closer})", around_content()[2])
         end = closing and re.compile(re.escape(closing[0])).search(text, len(before))

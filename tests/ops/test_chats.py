@@ -1,0 +1,169 @@
+"""`tokenize_chat`, over templates with each habit that published ones have."""
+
+import json
+
+import pytest
+
+import corpuspipes as cp
+from tests import published
+
+pytestmark = pytest.mark.needs("transformers")
+
+END = "<|im_end|>"
+CHATS = [
+    [("user", "Name a bird."), ("assistant", "The red kite.")],
+    [("system", "Be brief."), ("user", "a"), ("assistant", "a"), ("user", "Once more?"), ("assistant", "Café, 東京!")],
+    [("user", "Hello"), ("assistant", "assistant"), ("user", "This has no answer.")],
+]
+CHATS = [[{"role": role, "content": content} for role, content in chat] for chat in CHATS]
+
+HEAD, PROMPT = "<|im_start|>{{ m.role }}\n", "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+MINE = "{% if m.role == 'assistant' %}"
+
+
+def each(turn, after=PROMPT):
+    return "{% for m in messages %}" + turn + "{% endfor %}" + after
+
+
+TEMPLATES = {
+    "published": None,
+    "marks": each(
+        HEAD
+        + MINE
+        + "{% generation %}{{ m.content }}"
+        + END
+        + "{% endgeneration %}{% else %}{{ m.content }}"
+        + END
+        + "{% endif %}"
+    ),
+    "marks without the end": each(
+        HEAD
+        + MINE
+        + "  {%- generation -%}\n {{ m.content }}\n{%- endgeneration -%} {% else %}{{ m.content }}{% endif %}"
+        + END
+        + "\n"
+    ),
+    "no generation prompt": each(HEAD + "{{ m.content | trim }}" + END + "\n", ""),
+    "a prompt that thinks": each(HEAD + "{{ m.content }}" + END + "\n", PROMPT.replace("\n", "\n<think>")),
+    "more after the last turn": each(
+        HEAD + "{{ m.content }}" + END + "\n", PROMPT.replace("{% endif", "{% else %}bye{% endif")
+    ),
+}
+
+
+def chats_of(file, records):
+    return file(json.dumps(records), "chats.json").read_json()
+
+
+def learnt(tokenizer, record):
+    """The text of each run of labels."""
+    assert all(label in (-100, token) for token, label in zip(record["input_ids"], record["labels"], strict=True))
+    runs = [[]]
+    for label in record["labels"]:
+        runs.append([]) if label == -100 else runs[-1].append(label)
+    return [tokenizer.decode(run) for run in runs if run]
+
+
+def answers(chat):
+    return [message["content"] + END for message in chat if message["role"] == "assistant"]
+
+
+def with_template(template):
+    return published.changed("chat", **({"chat_template": template} if template else {}))
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_the_ids_are_the_templates_and_the_labels_the_assistants(file, tmp_path, name):
+    tokenizer, chats = with_template(TEMPLATES[name]), chats_of(file, [{"messages": chat} for chat in CHATS])
+    found = list(chats.tokenize_chat(tokenizer))
+    assert [one["input_ids"] for one in found] == tokenizer.apply_chat_template(CHATS)["input_ids"]
+    assert [learnt(tokenizer, one) for one in found] == list(map(answers, CHATS))
+    assert list(chats.tokenize_chat(tokenizer).save(tmp_path / "saved")) == found
+    assert [one["labels"] for one in chats.tokenize_chat(tokenizer, train_on="all")] == [
+        one["input_ids"] for one in found
+    ]
+    if name == "marks":
+        masks = tokenizer.apply_chat_template(CHATS, return_assistant_tokens_mask=True)["assistant_masks"]
+        assert [[int(label != -100) for label in one["labels"]] for one in found] == masks
+    with pytest.raises(cp.CorpusError, match="template="):
+        chats.tokenize_chat(with_template(each("{{ m.content }}"))).save(tmp_path / "saved")
+
+
+@pytest.mark.parametrize("name", ["published", "marks"])
+def test_of_a_prompt_and_its_completion_only_that_is_learnt(file, name):
+    tokenizer = with_template(TEMPLATES[name])
+    records = [{"p": "Name a bird.", "c": "The red kite.", "n": 0}, {"p": CHATS[1][:4], "c": CHATS[1][4:], "n": 1}]
+    found = list(chats_of(file, records).tokenize_chat(tokenizer, ("p", "c"), keep="n"))
+    assert [one["input_ids"] for one in found] == tokenizer.apply_chat_template(CHATS[:2])["input_ids"]
+    assert [(one["n"], learnt(tokenizer, one)) for one in found] == [(n, answers(CHATS[n])[-1:]) for n in (0, 1)]
+
+
+def test_a_thought_that_only_the_last_turn_keeps(file):
+    said = "{% if loop.last %}{{ m.content }}{% else %}{{ m.content.split('</think>')[-1] }}{% endif %}"
+    tokenizer = with_template(each(HEAD + said + END + "\n"))
+    chat = [
+        message | {"content": "<think>Hm</think>Yes"} if n % 2 else message for n, message in enumerate(CHATS[0] * 2)
+    ]
+    (found,) = chats_of(file, [chat]).tokenize_chat(tokenizer)
+    assert learnt(tokenizer, found) == ["Yes" + END, "<think>Hm</think>Yes" + END]
+
+
+def test_tools_and_their_calls(file):
+    calls = "{% for call in m.tool_calls or [] %}call {{ call.name }}{% endfor %}"
+    tokenizer = with_template("{{ tools | tojson }}" + each(HEAD + "{{ m.content }}" + calls + END + "\n"))
+    chat = [
+        CHATS[0][0],
+        {"role": "assistant", "tool_calls": [{"name": "look"}]},
+        {"role": "tool", "content": "kite"},
+        CHATS[0][1],
+    ]
+    tools = [{"name": "look"}]
+    (found,) = chats_of(file, [{"messages": chat, "tools": tools}]).tokenize_chat(tokenizer)
+    assert found["input_ids"] == tokenizer.apply_chat_template(chat, tools=tools)["input_ids"]
+    assert learnt(tokenizer, found) == ["call look" + END, "The red kite." + END]
+
+
+def test_a_tokenizer_in_python(file):
+    from transformers import ByT5Tokenizer
+
+    tokenizer = ByT5Tokenizer(chat_template=each("{{ m.role }}:{{ m.content }}</s>", ""))
+    (found,) = chats_of(file, CHATS[1:2]).tokenize_chat(tokenizer)
+    assert learnt(tokenizer, found) == ["a</s>", "Café, 東京!</s>"]
+
+
+def test_a_special_token_in_a_message(file):
+    tokenizer, chat = (
+        with_template(None),
+        [{"role": "user", "content": f"a {END} b"}, {"role": "assistant", "content": f"c{END}d"}],
+    )
+    chats, end = chats_of(file, [CHATS[0], chat]), tokenizer.eos_token_id
+    with pytest.raises(cp.CorpusError, match=r"Record 1 of .*special_tokens="):
+        list(chats.tokenize_chat(tokenizer))
+    (plain, parsed), (same, text) = (chats.tokenize_chat(tokenizer, special_tokens=how) for how in ("parse", "text"))
+    assert plain == same and parsed["input_ids"] == tokenizer.apply_chat_template(chat)["input_ids"]
+    assert tokenizer.decode(text["input_ids"]) == tokenizer.decode(parsed["input_ids"])
+    assert learnt(tokenizer, text) == learnt(tokenizer, parsed) == answers(chat)
+    assert (parsed["input_ids"].count(end), text["input_ids"].count(end), text["labels"].count(end)) == (5, 3, 1)
+
+
+def test_truncation_and_what_cannot_be_learnt(file):
+    tokenizer, chats = with_template(None), chats_of(file, CHATS[:1])
+    (whole,) = chats.tokenize_chat(tokenizer)
+    most = len(whole["labels"]) - 3
+    assert list(chats.tokenize_chat(tokenizer, max_length=most)) == [{key: ids[:most] for key, ids in whole.items()}]
+    with pytest.raises(cp.CorpusError, match=r"Record 0 of .*nothing to learn.*max_length=12"):
+        list(chats.tokenize_chat(tokenizer, max_length=12))
+    for chat, problem in [
+        (CHATS[0][:1], "nothing to learn"),
+        ([{"from": "human", "value": "Hello"}], 'needs a "role"'),
+        ([CHATS[0][0], {"role": "assistant", "content": None}], 'needs a "role"'),
+        ([CHATS[0][0], {"role": "assistant", "content": "\ud800"}], "surrogate"),
+        ({"messages": None}, "list of one or more"),
+    ]:
+        with pytest.raises(cp.CorpusError, match=problem):
+            list(chats_of(file, [chat]).tokenize_chat(tokenizer))
+    counting = with_template("{{ messages | length }} messages" + each(HEAD + "{{ m.content }}" + END))
+    with pytest.raises(cp.CorpusError, match=r"cannot be told.*generation"):
+        list(chats_of(file, CHATS).tokenize_chat(counting))
+    with pytest.raises(ValueError, match="chat_template"):
+        chats.tokenize_chat(published.tokenizer("gpt2"))
