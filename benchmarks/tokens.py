@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch.utils.data import DataLoader
 
 import corpuspipes as cp
@@ -57,6 +58,20 @@ def _litdata(rows, folder):
     return litdata.StreamingDataLoader(dataset, batch_size=BATCH)
 
 
+def _labelled(ids):
+    return {"input_ids": ids, "labels": [-100] * (len(ids) // 2) + ids[len(ids) // 2 :]}
+
+
+def _only_tensors(rows):
+    """The least that gives a batch of ours: its eight tensors, from rows in memory, with no work on their values."""
+    positions, small = np.zeros((BATCH, LENGTH), np.uint16), np.zeros(20, np.int32)
+    order = np.random.default_rng(0).permutation(len(rows))
+    for start in range(0, len(rows), BATCH):
+        ids = rows[order[start : start + BATCH]].astype(np.int64)
+        tensors = list(map(torch.from_numpy, [ids, ids.copy(), positions.astype(np.int64), *[small] * 5]))
+        yield tensors[0]
+
+
 def batches(folder, fraction):
     """The peers get rows that are cut already, and make neither `position_ids` nor `labels`."""
     tokens, _ = _documents(path := folder / "batches.bin", int(40_000 * fraction), 500)
@@ -72,11 +87,18 @@ def batches(folder, fraction):
 
     readers = {
         OURS: Reader(lambda: ours, rows_in),
-        "litdata": Reader(lambda: lit, rows_in, 1.3),
+        "litdata": Reader(lambda: lit, rows_in, 2),
+        "only making the tensors": Reader(lambda: _only_tensors(rows), rows_in),
         f"{HF} `iter(8)`": Reader(lambda: table.shuffle(keep_in_memory=True).iter(BATCH), rows_in, 2),
         f"{HF} in a DataLoader": Reader(lambda: DataLoader(table, BATCH, shuffle=True), rows_in, 5),
     }
-    return race("A row of shuffled 8 x 1024 batches", readers, ordered=False)
+    yield from race("A row of shuffled 8 x 1024 batches", readers, ordered=False)
+    _stored(path).map(_labelled).save(folder / "labelled", version="1")
+    readers = {
+        OURS: Reader(_loader(folder / "labelled").__iter__, rows_in),
+        "litdata": Reader(lambda: lit, rows_in, 1.3),
+    }
+    yield from race("The same with stored labels", readers, ordered=False)
 
 
 def best_fit(folder, fraction):

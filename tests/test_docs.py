@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from corpuspipes.datasets import DATASETS, NUM_LINES
+from tests import published
 from tests.helpers import ROOT, Child, tar_of
 from tests.made_up import serve
 from tests.trainers.ranks import OFFLINE
@@ -25,6 +26,9 @@ USERS_FILES = {
     "docs.jsonl.gz": gzip.compress(b'{"text": "a"}\n'),
     "export.json": b'[{"text": "a"}]',
     "crawl.jsonl": b'{"text": "red kite"}\n{"text": "grey he\n{"text": "barn owl"}\n',
+    "tagged.jsonl": b'{"words": ["Kites", "soar"], "tags": [1, 0]}\n',
+    "articles.jsonl": b'{"article": "A red kite soars.", "summary": "A kite."}\n',
+    "chats.jsonl": b'{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}\n',
     "train.conll": b"A\tDET\n",
     "train.de": b"eins\n",
     "train.en": b"one\n",
@@ -72,6 +76,10 @@ def with_needs(page):
 
 @pytest.mark.parametrize("page", [with_needs(page) for page in PAGES if blocks(page)])
 def test_python_blocks_run(page, made_up_world):
+    for name, published_as in published.NAMES.items():
+        if f'from_pretrained("{published_as}")' in page.read_text():  # A folder of that name goes before the hub.
+            published.tokenizer(name).save_pretrained(made_up_world / published_as)
+
     def run():
         os.environ.update({name: value for name, value in OFFLINE.items() if name.startswith("HF_")})
         os.chdir(made_up_world)

@@ -1,5 +1,6 @@
 """Turns packed rows into what a causal language model takes."""
 
+import operator
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -31,35 +32,43 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         tensor([[-100,    6, -100,    8]])
     """
     try:
-        first = rows[0]
-        ids, positions = _stacked(rows, "input_ids").astype(np.int64), _stacked(rows, "position_ids")
+        first, shape = rows[0], (len(rows), len(rows[0]["input_ids"]))
+        ids, positions = _joined(rows, "input_ids", shape), _joined(rows, "position_ids", shape)
+        # In a mix, only some rows may have labels.
+        labels = _joined(rows, "labels", shape) if any("labels" in row for row in rows) else ids.copy()
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
             "collate_packed needs a list of rows from pack(), all of one length. Give the loader a batch_size, "
             "and pack each source of a mix to the same length."
         ) from error
-    has_labels = any("labels" in row for row in rows)  # In a mix, only some may have them.
-    labels = np.array([row.get("labels", row["input_ids"]) for row in rows], np.int64) if has_labels else ids.copy()
-    labels[positions == 0] = IGNORED
-    if "attention_mask" in first and all("attention_mask" in row for row in rows):
-        labels[_stacked(rows, "attention_mask") == 0] = IGNORED
+    starts = (positions.ravel() == 0).nonzero()[0]
+    labels.ravel()[starts] = IGNORED
+    for number, row in enumerate(rows):
+        if "attention_mask" in row and np.count_nonzero(row["attention_mask"]) < shape[1]:
+            labels[number, np.equal(row["attention_mask"], 0)] = IGNORED
     batch = new_batch()
-    batch["input_ids"], batch["position_ids"] = torch.from_numpy(ids), torch.from_numpy(positions.astype(np.int64))
-    batch["labels"] = torch.from_numpy(labels)
+    batch["input_ids"], batch["position_ids"], batch["labels"] = map(torch.from_numpy, (ids, positions, labels))
     for key in first:
         if key not in _KNOWN:
             batch[key] = default_collate([row[key] for row in rows])
-    batch.update(_for_attention(positions))
+    batch.update(_for_attention(starts.tolist(), *shape))
     return batch
 
 
-def _for_attention(positions: NDArray[Any]) -> dict[str, torch.Tensor]:
+def _joined(rows: Sequence[Mapping[str, Any]], key: str, shape: tuple[int, int]) -> NDArray[np.int64]:
+    values = [row[key if key in row or key != "labels" else "input_ids"] for row in rows]
+    if set(map(len, values)) != {shape[1]}:
+        raise ValueError(f"The rows' {key} differ in length")
+    joined: NDArray[np.int64] = np.concatenate(values, dtype=np.int64, casting="unsafe").reshape(shape)
+    return joined
+
+
+def _for_attention(starts: list[int], rows: int, length: int) -> dict[str, torch.Tensor]:
     """With a cache or a mask, a model would ignore `position_ids`. Flash attention does so for more than one row."""
-    starts = positions == 0
-    starts[:, :1] = True
-    bounds = np.append(np.flatnonzero(starts), starts.size).astype(np.int32)
-    values = np.array(False), bounds, bounds, *[np.array(np.diff(bounds).max(initial=0), np.int64)] * 2
-    return dict(zip(_OF_THE_BATCH, map(torch.from_numpy, values), strict=True))
+    bounds = sorted({*starts, *range(0, rows * length + 1, length)})
+    ends = torch.from_numpy(np.array(bounds, np.int32))
+    longest = torch.from_numpy(np.array(max(map(operator.sub, bounds[1:], bounds)), np.int64))
+    return dict(zip(_OF_THE_BATCH, (torch.from_numpy(np.array(False)), ends, ends, longest, longest), strict=True))
 
 
 def before_dealing(collate: Callable[[Any], Any], records: Any) -> Any:
@@ -75,14 +84,9 @@ def before_dealing(collate: Callable[[Any], Any], records: Any) -> Any:
 def after_dealing(batch: Any) -> Any:
     if isinstance(batch, MutableMapping) and batch.pop(_MARK, None) is not None:
         positions = batch["position_ids"]
-        batch.update(
-            {key: value.to(positions.device) for key, value in _for_attention(positions.cpu().numpy()).items()}
-        )
+        bounds = _for_attention(np.flatnonzero(positions.cpu().numpy() == 0).tolist(), *positions.shape)
+        batch.update({key: value.to(positions.device) for key, value in bounds.items()})
     return batch
-
-
-def _stacked(rows: Sequence[Mapping[str, Any]], key: str) -> NDArray[Any]:
-    return np.array([row[key] for row in rows])
 
 
 def new_batch() -> dict[str, Any]:
