@@ -63,12 +63,14 @@ def _labelled(ids):
 
 
 def _only_tensors(rows):
-    """The least that gives a batch of ours: its eight tensors, from rows in memory, with no work on their values."""
+    """The least that gives a batch of ours: its tensors, from rows in memory, with no work on their values."""
     positions, small = np.zeros((BATCH, LENGTH), np.uint16), np.zeros(20, np.int32)
     order = np.random.default_rng(0).permutation(len(rows))
     for start in range(0, len(rows), BATCH):
-        ids = rows[order[start : start + BATCH]].astype(np.int64)
-        tensors = list(map(torch.from_numpy, [ids, ids.copy(), positions.astype(np.int64), *[small] * 5]))
+        ids = rows[order[start : start + BATCH]]
+        tensors = list(
+            map(torch.from_numpy, [*(each.astype(np.int64) for each in (ids, ids, positions)), *[small] * 3])
+        )
         yield tensors[0]
 
 

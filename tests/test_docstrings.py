@@ -3,7 +3,7 @@
 import argparse
 import doctest
 import functools
-import importlib
+import importlib.util
 import inspect
 import io
 import os
@@ -24,6 +24,7 @@ from tests.test_docs import made_up_world  # noqa: F401 - a fixture
 
 OURS = [cp, cp.datapipes, cp.datasets, cp.compat]
 TORCHTEXTS = [importlib.import_module(f"corpuspipes.compat.{file}") for files in _MODULES.values() for file in files]
+NEEDS = {"Records.tokenize_chat": "transformers", "Records.to_hf_dataset": "datasets"}  # For their examples.
 RETURNED = [Pipe, FileStage, Mixture]  # Users meet these, and never name them.
 
 
@@ -77,6 +78,8 @@ def test_every_example_runs(made_up_world):  # noqa: F811 - the fixture
         os.chdir(made_up_world)
         runner, report = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS), io.StringIO()
         for value, name in public([cp, cp.datapipes, cp.datasets], RETURNED).items():
+            if os.environ.get("CI") != "true" and name in NEEDS and not importlib.util.find_spec(NEEDS[name]):
+                continue
             runner.run(doctest.DocTestParser().get_doctest(value.__doc__, {}, name, None, 0), out=report.write)
         return runner.tries, report.getvalue()
 

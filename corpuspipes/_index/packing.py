@@ -2,7 +2,7 @@
 
 import warnings
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, islice, repeat
 from typing import Any, Literal, NamedTuple
@@ -14,6 +14,7 @@ from corpuspipes._index import documents
 from corpuspipes._index.base import Array, Index, Positions, by_chunk, grouped, named
 from corpuspipes._index.best_fit import best_fit, ranges
 from corpuspipes._index.documents import IGNORED, Piece, Types
+from corpuspipes._index.iterators import infallible
 from corpuspipes._index.origins import Origins
 from corpuspipes._index.regrouping import Memo, Regrouped
 from corpuspipes._index.shuffling import within_fences
@@ -41,6 +42,10 @@ class _RowMaker:
             self.blanks.append(np.full(size, filler, dtype if dtype.kind in "bf" else np.int32 if fits else np.int64))
         self.masks = pad is not None and "attention_mask" not in types
         self.ramp = np.arange(size, dtype=np.uint16 if size <= 2**16 else np.uint32)
+
+    def narrow(self, name: str) -> np.dtype[Any]:
+        """The smallest type for that field and its padding."""
+        return np.result_type(self.types[name], np.min_scalar_type(self.blanks[self.names.index(name)][0]))
 
     def row(self, pieces: Iterable[Piece]) -> Row:
         fields, positions, end = [blank.copy() for blank in self.blanks], np.zeros_like(self.ramp), 0
@@ -93,7 +98,7 @@ class Windows(Regrouped[Row, _Runs]):
 
     def __init__(self, source: Index[Any], memo: Memo, size: int, pad: int | None, stored: bool) -> None:
         super().__init__(source, memo)
-        self.size, self.pad, self._stored = size, pad, stored
+        self.size, self.pad, self.stored = size, pad, stored
 
     def _lay_out(self) -> _Runs:
         runs = [run for run in documents.runs(self.source) if run.stop > run.start]
@@ -136,44 +141,50 @@ class Windows(Regrouped[Row, _Runs]):
         return maker.finished(fields, positions, end)
 
     def read(self, positions: Positions) -> Iterator[Row]:
-        if len(positions) < _ROWS_WORTH_NUMPY or not self._stored:
+        if len(positions) < _ROWS_WORTH_NUMPY or not self.stored:
             return (self.get(int(position)) for position in positions)
         # Enough rows to give each run a few, and otherwise few enough for the processor's cache.
         tokens = min(max(_ROWS_WORTH_NUMPY * len(self.layout.runs) * self.size, 1 << 18), 4 * _TOKENS_AT_ONCE)
         return by_chunk(positions, self._gather, -(-tokens // self.size))
 
-    def _gather(self, positions: Array) -> list[Row]:
-        """`get` for many rows, which numpy copies from a map of their file."""
-        (runs, starts, maker, _), size = self.layout, self.size
-        begins, bounds = positions * size, self._bounds
-        ids, *_ = fields = [np.empty((len(positions), size), blank.dtype) for blank in maker.blanks]
+    def _gather(self, positions: Array) -> Iterator[Row]:
+        maker, shape = self.layout.maker, (len(positions), self.size)
+        fields = {name: np.empty(shape, blank.dtype) for name, blank in zip(maker.names, maker.blanks, strict=True)}
+        rows = np.arange(len(positions) + 1)
+        starts = np.sort(np.concatenate([rows * self.size, *self.fill(fields, rows[:-1], positions)]))
+        places = np.repeat((starts[:-1] % self.size).astype(maker.ramp.dtype), np.diff(starts)).reshape(shape)
+        fields["position_ids"] = np.subtract(maker.ramp, places, out=places)
+        if maker.masks:
+            fields["attention_mask"] = np.ones(shape, np.uint8)
+            last, tokens = divmod(self.layout.starts[-1], self.size)
+            fields["attention_mask"][positions == last, tokens:] = 0
+        return infallible(map(dict, map(zip, repeat(tuple(fields)), zip(*fields.values(), strict=True))))
+
+    def fill(self, fields: Mapping[str, Any], rows: Array, positions: Array) -> list[Array]:
+        """Copy the rows at `positions` into these `rows` of each field. Return where their documents start there."""
+        (runs, starts, _, _), size = self.layout, self.size
+        begins, bounds, cuts = positions * size, self._bounds, list[Array]()
         owners = bounds.searchsorted(begins, "right") - 1
         owners[begins + size > bounds[owners + 1]] = len(runs)  # The rows that go on in the next run, or are short.
-        cuts: list[Integers] = [np.arange(0, ids.size + 1, size)]  # Where in `ids` a row or a document starts.
-        others: list[int] = []
-        for owner, rows in grouped(owners):
-            if owner == len(runs) or len(rows) < 3 or runs[owner].tokens.mapped() is None:
-                others += rows.tolist()
+        for owner, which in grouped(owners):
+            if owner == len(runs) or len(which) < 3 or runs[owner].tokens.mapped() is None:
+                for number, row in zip(rows[which].tolist(), map(self.get, positions[which].tolist()), strict=True):
+                    for name, field in fields.items():
+                        field[number] = row[name]
+                    cuts.append(np.flatnonzero(row["position_ids"] == 0) + number * size)
                 continue
-            tokens = runs[owner].tokens
+            tokens, own = runs[owner].tokens, rows[which]
             offsets = tokens.offsets
-            firsts = (begins[rows] + (runs[owner].start - starts[owner])).astype(offsets.dtype)
-            for field, flat in zip(fields, map(tokens.mapped, maker.names), strict=True):
+            firsts = (begins[which] + (runs[owner].start - starts[owner])).astype(offsets.dtype)
+            for name, field in fields.items():  # numpy copies them from a map of the file.
+                flat = tokens.mapped(name)
                 assert flat is not None
-                field[rows] = np.ndarray((len(flat) - size + 1, size), flat.dtype, flat, 0, flat.strides * 2)[firsts]
+                field[own] = np.ndarray((len(flat) - size + 1, size), flat.dtype, flat, 0, flat.strides * 2)[firsts]
             following = offsets.searchsorted(firsts, "right")
             counts = offsets.searchsorted(firsts + size) - following
-            cuts.append(offsets[ranges(following, counts)] + np.repeat(rows * size - firsts, counts))
+            cuts.append(np.repeat(own * size - firsts, counts) + offsets[ranges(following, counts)].astype(np.int64))
             tokens.mapped()  # Again, for a file that changed meanwhile.
-        edges = np.sort(np.concatenate(cuts))
-        places = np.repeat((edges[:-1] % size).astype(maker.ramp.dtype), np.diff(edges)).reshape(ids.shape)
-        np.subtract(maker.ramp, places, out=places)
-        table = dict(zip(maker.names, fields, strict=True), position_ids=places)
-        table |= {"attention_mask": np.ones(ids.shape, np.uint8)} if maker.masks else {}
-        found: list[Any] = list(map(dict, map(zip, repeat(tuple(table)), zip(*table.values(), strict=True))))
-        for row in others:
-            found[row] = self.get(int(positions[row]))
-        return found
+        return cuts
 
     @cached_property
     def _bounds(self) -> Array:
@@ -190,7 +201,7 @@ class Windows(Regrouped[Row, _Runs]):
         return self.source.locate(np.array(held, np.int64)).renumbered(np.array(asked, np.int64))
 
     def __iter__(self) -> Iterator[Row]:
-        return super().__iter__() if self._stored else windows_of(self.source, self.size, self.pad)
+        return super().__iter__() if self.stored else windows_of(self.source, self.size, self.pad)
 
     def _spans(self, position: int) -> list[tuple[documents.Run, int, int]]:
         """The runs that a row reaches into, and which of their tokens it holds."""

@@ -7,10 +7,12 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.lanes import Layout, in_lanes
+from corpuspipes._index.tables import tabled
 from corpuspipes._loaders.ahead import ReadAhead
 from corpuspipes._loaders.order import Order
 from corpuspipes._ops.generators import seed_all
 from corpuspipes._ops.mapping import MapOneToOne
+from corpuspipes.datapipes._collate import collate_packed
 from corpuspipes.datapipes._torch_private import stop_persistent_workers
 
 
@@ -35,8 +37,8 @@ def as_run(step: range, ranks: int, rank: int) -> tuple[range, int, int]:
 class Batches(Dataset[Any]):
     """What a worker holds: it reads a whole batch for each task."""
 
-    def __init__(self, order: Order, batched: bool) -> None:
-        self._order, self._batched = order, batched
+    def __init__(self, order: Order, batched: bool, takes_tables: bool) -> None:
+        self._order, self._batched, self._takes_tables = order, batched, takes_tables
         self._opened: tuple[object, ReadAhead] | None = None
 
     def __getitem__(self, task: Task) -> Any:
@@ -44,6 +46,7 @@ class Batches(Dataset[Any]):
             seed_all(self._order.seed, task.epoch, task.rank, task.step.start)
         if self._opened is None or self._opened[0] != (task.epoch, task.lanes):
             index = in_lanes(self._order.open(task.epoch), task.lanes)
+            index = tabled(index) if self._takes_tables else index
             if len(index) != task.length:
                 raise _miscounted(f"Epoch {task.epoch}", len(index), task.length)
             # A function of many records at once would be given those of later batches.
@@ -83,7 +86,8 @@ class Workers:
         self, order: Order, batched: bool, collate_fn: Callable[[Any], Any], options: Mapping[str, Any]
     ) -> None:
         self.order, self._sampler, self._arguments = order, _Sampler(), (batched, collate_fn, options)
-        self._loader = DataLoader(Batches(order, batched), None, None, self._sampler, collate_fn=collate_fn, **options)
+        batches = Batches(order, batched, batched and collate_fn is collate_packed)
+        self._loader = DataLoader(batches, None, None, self._sampler, collate_fn=collate_fn, **options)
         self.count = max(self._loader.num_workers, 1)
 
     def over(self, order: Order) -> "Workers":

@@ -86,10 +86,10 @@ class Chats(Encoder):
         )
         said = list[str]()
         _mapped([chat, tools], said.append)
-        require_encodable(words := "\0".join(said))
+        require_encodable(said)
         if not self._spelt:
-            refuse_spelt(self.adapter, words)
-        escaped = self._spelt == "text" and self.adapter.spelt_in(words) is not None
+            refuse_spelt(self.adapter, said)
+        escaped = self._spelt == "text" and self.adapter.spelt_in(said) is not None
         if escaped:
             controls = any_of(self.adapter.controls)
             chat, tools = _mapped([chat, tools], partial(controls.sub, lambda found: _BREAK.join(found[0])))

@@ -3,10 +3,10 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, filterfalse
 from typing import Any
 
 import numpy as np
@@ -216,16 +216,15 @@ class Texts(Encoder):
 
     def _checked(self, texts: list[Any], what: str) -> list[str]:
         try:
-            joined = "\0".join(texts)
+            require_encodable(texts)
         except TypeError:  # A tokenizer would take two fields for a pair of sentences.
             other = next(text for text in texts if not isinstance(text, str))
             raise CorpusError(
                 f"tokenize needs {what} to be a str, and got {other!r:.80}. Name the field that has the text with "
                 "text=, and filter() out the records that have none."
             ) from None
-        require_encodable(joined)
         if not self._spelt:
-            refuse_spelt(self.adapter, joined)
+            refuse_spelt(self.adapter, texts)
         return texts
 
     def _tags(self, sentences: list[Any], tags: list[Any]) -> Flat:
@@ -260,9 +259,10 @@ def column_of(records: list[Any], field: Field) -> list[Any]:
         raise CorpusError(f"There is no field {field!r} in {records[0]!r:.120}. Check its name or position.") from None
 
 
-def require_encodable(text: str) -> None:
+def require_encodable(texts: Iterable[str]) -> None:
     try:
-        text.isascii() or text.encode()
+        for text in filterfalse(str.isascii, texts):
+            text.encode()
     except UnicodeEncodeError as error:
         raise CorpusError(
             f"A text has half of a surrogate pair, which is no character: {text[max(error.start - 30, 0) :]!a:.80}. "
@@ -270,9 +270,9 @@ def require_encodable(text: str) -> None:
         ) from None
 
 
-def refuse_spelt(adapter: Adapter, text: str) -> None:
-    if found := adapter.spelt_in(text):
+def refuse_spelt(adapter: Adapter, texts: Sequence[str]) -> None:
+    if found := adapter.spelt_in(texts):
         raise CorpusError(
-            f"A text spells out the special token {found[0]}: {text[max(found.start() - 30, 0) :]!r:.80}. Pass "
-            'special_tokens="text" to keep that as text, or special_tokens="parse" to make it the token.'
+            f"A text spells out the special token {found[0]}: {found.string[max(found.start() - 30, 0) :]!r:.80}. "
+            'Pass special_tokens="text" to keep that as text, or special_tokens="parse" to make it the token.'
         )

@@ -63,14 +63,16 @@ class Adapter(ABC):
         before, after = map(len, self.frame)
         return documents.without(before if self.cuts_left else most - after, np.maximum(documents.lengths - most, 0))
 
-    def spelt_in(self, text: str) -> re.Match[str] | None:
-        """The first of the `controls` that it spells out."""
+    def spelt_in(self, texts: Sequence[str]) -> re.Match[str] | None:
+        """The first of the `controls` that they spell out."""
         starts, pattern = self._controls
-        return pattern.search(text) if any(start in text for start in starts) else None
+        # Python finds one letter much faster than two, and two than a pattern.
+        likely = (text for start in starts for text in texts if start[0] in text and start in text)
+        return next(filter(None, map(pattern.search, likely)), None)
 
     @cached_property
     def _controls(self) -> tuple[set[str], re.Pattern[str]]:
-        return {token[0] for token in self.controls}, any_of(self.controls)
+        return {token[:2] for token in self.controls}, any_of(self.controls)
 
     def marks(self) -> bytes:
         return self._marks

@@ -2,21 +2,24 @@
 
 import operator
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data import default_collate
 
 from corpuspipes._index.documents import IGNORED
+from corpuspipes._index.tables import Table
+from corpuspipes.datapipes._travelling import for_the_way
 
 _KNOWN = {"input_ids", "position_ids", "attention_mask", "labels"}
 _OF_THE_BATCH = ("use_cache", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _MARK = "corpuspipes_packed"
 
 
-def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def collate_packed(rows: Sequence[Any]) -> dict[str, Any]:
     """A batch of `pack`'s rows for `model(**batch)`, in which transformers keeps documents from seeing each other.
 
     It has the int64 tensors `input_ids`, `position_ids` and `labels`. The labels are not shifted, since the models do
@@ -31,11 +34,13 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         >>> cp.collate_packed([{"input_ids": [5, 6, 7, 8], "position_ids": [0, 1, 0, 1]}])["labels"]
         tensor([[-100,    6, -100,    8]])
     """
+    if len(rows) and type(rows[0]) is tuple and type(rows[0][0]) is Table:
+        return _from_tables(rows)
     try:
         first, shape = rows[0], (len(rows), len(rows[0]["input_ids"]))
         ids, positions = _joined(rows, "input_ids", shape), _joined(rows, "position_ids", shape)
         # In a mix, only some rows may have labels.
-        labels = _joined(rows, "labels", shape) if any("labels" in row for row in rows) else ids.copy()
+        labels = _joined(rows, "labels", shape) if any("labels" in row for row in rows) else +ids
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
             "collate_packed needs a list of rows from pack(), all of one length. Give the loader a batch_size, "
@@ -46,13 +51,51 @@ def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     for number, row in enumerate(rows):
         if "attention_mask" in row and np.count_nonzero(row["attention_mask"]) < shape[1]:
             labels[number, np.equal(row["attention_mask"], 0)] = IGNORED
-    batch = new_batch()
-    batch["input_ids"], batch["position_ids"], batch["labels"] = map(torch.from_numpy, (ids, positions, labels))
-    for key in first:
-        if key not in _KNOWN:
-            batch[key] = default_collate([row[key] for row in rows])
-    batch.update(_for_attention(starts.tolist(), *shape))
+    batch = _batch(ids, positions, labels, *_bounds(starts.tolist(), *shape))
+    batch.update({key: default_collate([row[key] for row in rows]) for key in first if key not in _KNOWN})
     return batch
+
+
+def _from_tables(rows: Sequence[tuple[Table, int]]) -> dict[str, Any]:
+    """The same batch, for ResumableLoader. Each call of numpy here costs a tenth of the whole."""
+    (table, first), (other, last) = rows[0], rows[-1]
+    if other is not table:
+        return collate_packed([_only_row(_from_tables([row])) for row in rows])
+    ids, labels, starts, lengths, firsts = table
+    begin, end, shape = firsts[first], firsts[last + 1], (len(rows), ids.shape[1])
+    lengths, bounds = lengths[begin:end], starts[begin : end + 1] - first * shape[1]
+    labels = labels[first : last + 1].astype(np.int64)  # Also where they are the ids: a copy of those can be slower.
+    labels.put(bounds[:-1], IGNORED)
+    positions = np.concatenate(list(map(_ramps(shape[1]), lengths))).reshape(shape).astype(np.int64)
+    return _batch(ids[first : last + 1].astype(np.int64), positions, labels, bounds, max(lengths))
+
+
+def _batch(ids: Any, positions: Any, labels: Any, bounds: NDArray[np.int32], longest: int) -> dict[str, Any]:
+    """With a cache or a mask, a model would ignore `position_ids`. Flash attention does so for more than one row."""
+    tensor = torch.from_numpy
+    ends, most = tensor(bounds), tensor(np.array(longest, np.int64))
+    batch = {
+        "input_ids": tensor(ids),
+        "position_ids": tensor(positions),
+        "labels": tensor(labels),
+        "use_cache": tensor(np.array(False)),
+        "cu_seq_lens_q": ends,
+        "cu_seq_lens_k": ends,
+        "max_length_q": most,
+        "max_length_k": most,
+    }
+    return for_the_way(batch)
+
+
+def _only_row(batch: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+    return {name: batch[name][0].numpy() for name in ("input_ids", "position_ids", "labels")}
+
+
+@lru_cache(4)
+def _ramps(size: int) -> Callable[[int], NDArray[Any]]:
+    """Gives `arange` of a length up to `size`."""
+    longest = np.arange(size, dtype=np.min_scalar_type(size))
+    return lru_cache(1 << 13)(lambda length: longest[:length])
 
 
 def _joined(rows: Sequence[Mapping[str, Any]], key: str, shape: tuple[int, int]) -> NDArray[np.int64]:
@@ -63,12 +106,10 @@ def _joined(rows: Sequence[Mapping[str, Any]], key: str, shape: tuple[int, int])
     return joined
 
 
-def _for_attention(starts: list[int], rows: int, length: int) -> dict[str, torch.Tensor]:
-    """With a cache or a mask, a model would ignore `position_ids`. Flash attention does so for more than one row."""
+def _bounds(starts: list[int], rows: int, length: int) -> tuple[NDArray[np.int32], int]:
+    """Of the documents in all rows laid end to end, and the length of the longest."""
     bounds = sorted({*starts, *range(0, rows * length + 1, length)})
-    ends = torch.from_numpy(np.array(bounds, np.int32))
-    longest = torch.from_numpy(np.array(max(map(operator.sub, bounds[1:], bounds)), np.int64))
-    return dict(zip(_OF_THE_BATCH, (torch.from_numpy(np.array(False)), ends, ends, longest, longest), strict=True))
+    return np.array(bounds, np.int32), max(map(operator.sub, bounds[1:], bounds))
 
 
 def before_dealing(collate: Callable[[Any], Any], records: Any) -> Any:
@@ -83,32 +124,8 @@ def before_dealing(collate: Callable[[Any], Any], records: Any) -> Any:
 
 def after_dealing(batch: Any) -> Any:
     if isinstance(batch, MutableMapping) and batch.pop(_MARK, None) is not None:
-        positions = batch["position_ids"]
-        bounds = _for_attention(np.flatnonzero(positions.cpu().numpy() == 0).tolist(), *positions.shape)
-        batch.update({key: value.to(positions.device) for key, value in bounds.items()})
+        device, positions = batch["position_ids"].device, batch["position_ids"].cpu().numpy()
+        bounds = _bounds(np.flatnonzero(positions == 0).tolist(), *positions.shape)
+        whole = _batch(positions, positions, positions, *bounds)
+        batch.update({key: whole[key].to(device) for key in _OF_THE_BATCH})
     return batch
-
-
-def new_batch() -> dict[str, Any]:
-    return _Travelling() if get_worker_info() else {}
-
-
-class _Travelling(dict[str, Any]):
-    """Leaves its worker as narrow arrays, and arrives as a dict of tensors. Each tensor would cost a shared file."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        arrays = {key: value.numpy() for key, value in self.items() if _is_integral(value)}
-        types = {key: array.dtype for key, array in arrays.items()}
-        return _arrived, (self | {key: _narrowed(array) for key, array in arrays.items()}, types)
-
-
-def _is_integral(value: object) -> bool:
-    return type(value) is torch.Tensor and value.dtype in (torch.int64, torch.int32, torch.bool) and value.is_cpu
-
-
-def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
-    return array.astype(np.int32) if -(2**31) <= array.min(initial=0) <= array.max(initial=0) < 2**31 else array
-
-
-def _arrived(batch: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
-    return batch | {key: torch.from_numpy(batch[key].astype(kind)) for key, kind in types.items()}

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from corpuspipes._arguments import at_least, one_of
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.documents import IGNORED
-from corpuspipes.datapipes._collate import new_batch
+from corpuspipes.datapipes._travelling import for_the_way
 
 
 def collate_padded(
@@ -62,7 +62,7 @@ def _padded(pad: int, side: str, multiple_of: int, records: Sequence[Any]) -> di
         array[mask] = values
         return torch.from_numpy(array), mask
 
-    batch, ids = new_batch(), [row["input_ids"] for row in rows]
+    batch, ids = for_the_way({}), [row["input_ids"] for row in rows]
     batch["input_ids"], mask = filled(ids, pad)
     batch["attention_mask"] = torch.from_numpy(mask.astype(np.int64))
     for name in [name for name in names if name != "input_ids"]:

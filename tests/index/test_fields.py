@@ -2,12 +2,14 @@
 
 import json
 import random
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import corpuspipes as cp
 from tests.chains import flat
@@ -143,3 +145,23 @@ def test_a_hugging_face_dataset_lies_over_the_saved_files(documents, tmp_path):
     ):
         with pytest.raises(cp.CorpusError, match=problem):
             pipe.to_hf_dataset()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("fields", [["input_ids"], ["input_ids", "labels"], ["input_ids", "labels", "is_odd"]])
+def test_the_loaders_own_way_to_packed_batches_gives_those_of_the_rows(
+    documents, tmp_path, monkeypatch, fields, workers
+):
+    monkeypatch.setattr("corpuspipes._index.tables._TOKENS_AT_ONCE", 2000)
+    saved = documents.map(lambda one: {name: one[name] for name in fields}).save(tmp_path / "saved", version="1")
+    rows = cp.mix(
+        [saved.pack(50, pad=70_000), saved.take(99).shuffle().pack(50), saved.skip(2900).pack(50, drop_last=True)]
+    )
+    for options in ({"shuffle": True}, {"rank": 2, "world_size": 3, "even": "pad"}):
+        quick, plainly = (
+            cp.ResumableLoader(rows, 7, collate_fn=collate, num_workers=workers, **options)
+            for collate in (cp.collate_packed, partial(cp.collate_packed))
+        )
+        for batch, expected in zip(quick, plainly, strict=True):
+            assert list(batch) == list(expected)
+            torch.testing.assert_close(batch, expected, rtol=0, atol=0)
