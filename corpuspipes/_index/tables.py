@@ -14,7 +14,7 @@ from corpuspipes._index.iterators import infallible
 from corpuspipes._index.packing import Windows
 from corpuspipes._index.tokens import IDS, Integers
 
-_TOKENS_AT_ONCE = 1 << 22
+_TOKENS_AT_ONCE = 1 << 21
 
 
 class Table(NamedTuple):

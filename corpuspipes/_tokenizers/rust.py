@@ -35,20 +35,18 @@ class Rust(Adapter):
         self._has_words = bytes(settings.get("pre_tokenizer", b"null")) != b"null"
 
     def run(self, texts: list[str], specials: bool) -> Flat:
-        if (engine := self._fast()) is not None:
-            return engine.run(texts, specials)
         if not self._has_words or max(map(len, texts)) < 2 * _PIECE:
-            return self._plainly(texts, specials)
-        parts = [Flat.joined(list(map(self._narrowly, self._pieces(text)))) for text in texts]
-        bodies = Flat.joined([Flat.sized(part.values, [len(part.values)]) for part in parts])
+            return self._at_once(texts, specials)
+        bodies = Flat.joined([self._in_pieces(text) for text in texts])
         return bodies.framed(*self.frame) if specials else bodies
 
-    def _plainly(self, texts: list[str], specials: bool = False) -> Flat:
-        return _plainly(self.json, self._splits, texts, specials)
+    def _at_once(self, texts: list[str], specials: bool = False) -> Flat:
+        engine = self._fast()
+        return _plainly(self.json, self._splits, texts, specials) if engine is None else engine.run(texts, specials)
 
-    def _narrowly(self, text: str) -> Flat:
-        flat = self._plainly([text])
-        return Flat(flat.values.astype(np.uint32), flat.offsets)
+    def _in_pieces(self, text: str) -> Flat:
+        ids = np.concatenate([self._at_once([piece]).values.astype(np.uint32) for piece in self._pieces(text)])
+        return Flat.sized(ids, [len(ids)])
 
     def _pieces(self, text: str) -> Iterator[str]:
         """A long text, cut between words where the tokens around the cut show that it changes nothing."""
@@ -59,7 +57,7 @@ class Rust(Adapter):
                     text[found.start() - _AROUND : found.start()],
                     text[found.start() : found.start() + _AROUND],
                 )
-                together, *apart = self._plainly([left + right, left, right]).lists()
+                together, *apart = self._at_once([left + right, left, right]).lists()
                 if together == apart[0] + apart[1]:
                     yield text[start : (start := found.start())]
         yield text[start:]

@@ -81,11 +81,11 @@ def test_it_is_dropped_if_it_fails_the_first_check_and_raises_later(texts):
     assert "fast=False" in Child(run, lambda text: text.replace(" file", " File")).result()
 
 
-@pytest.mark.parametrize("name", ["gpt2", "bert", "t5"])
-def test_a_long_document_is_encoded_in_pieces_to_the_same_ids(file, name, monkeypatch):
+@pytest.mark.parametrize(("name", "fast"), [("gpt2", True), ("gpt2", False), ("bert", True), ("t5", True)])
+def test_a_long_document_is_encoded_in_pieces_to_the_same_ids(file, name, fast, monkeypatch):
     monkeypatch.setattr("corpuspipes._tokenizers.rust._PIECE", 600)
     tokenizer, text = published.tokenizer(name), "\n\n".join(TEXTS) + "東京、大阪。" * 400
-    assert list(file(text).read_text().tokenize(tokenizer, fast=False)) == [tokenizer(text, verbose=False).input_ids]
+    assert list(file(text).read_text().tokenize(tokenizer, fast=fast)) == [tokenizer(text, verbose=False).input_ids]
 
 
 _FORKS = """
