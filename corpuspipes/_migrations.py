@@ -9,16 +9,23 @@ import copy
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from functools import partial, reduce
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from corpuspipes._errors import StateError
 from corpuspipes._index.base import Index
 from corpuspipes._index.blocks import Blocks, BlockShuffled, block_shuffled, blocks_of
+from corpuspipes._index.columns import holders
 from corpuspipes._index.documents import types_of
 from corpuspipes._index.flat import Flat
 from corpuspipes._index.mixing import Mix, Phases
 from corpuspipes._index.one_to_one import Transformed
+from corpuspipes._index.shuffling import Permuted
+from corpuspipes._index.views import Absent, Selected
 from corpuspipes._ops import batching, cutting, joining, mapping, mixing, ordering
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.by_files import ByFiles
@@ -73,6 +80,103 @@ def upgraded_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
 def predates_runs(seed: int | None) -> bool:
     """Whether a StatefulDataLoader's state has torch's own seed. Its workers then took every n-th record, not runs."""
     return seed is not None and seed < CHOSEN
+
+
+class OlderEpoch(msgspec.Struct, frozen=True, array_like=True):
+    """What it takes to change a run inside an epoch that has an order of version 1, when that program is gone."""
+
+    epoch: int
+    is_laned: bool
+    sizes: list[int]
+    shuffles: list[int] | None  # Of each source of a mix. None if they shared one.
+
+    @classmethod
+    def of(cls, epoch: int, order: Index[Any], sources: Sequence[Node] | None) -> "OlderEpoch":
+        """`sources` are those of a mix."""
+        older, epochs = [_as_it_was(tree) for tree in sources or ()], [_Seeded() for _ in sources or ()]
+        sizes = [len(tree.open(own)) for tree, own in zip(older, epochs, strict=True)] if sources else [len(order)]
+        shuffles = [len(own.asked) for own in epochs]
+        _as_it_was(Node(joining.Concat(), *sources or ())).open(shared := _Seeded())
+        return cls(epoch, order.laned, sizes, shuffles if sum(shuffles) == len(shared.asked) else None)
+
+
+class _Seeded(Epoch):
+    """Gives its shuffles these seeds in turn."""
+
+    def __init__(self, seeds: Sequence[int | None] = ()) -> None:
+        super().__init__(next(iter(seeds), 0))
+        self._seeds, self.asked = seeds, dict[object, int]()
+
+    def seed_for(self, shuffle: object) -> int | None:
+        number = self.asked.setdefault(shuffle, len(self.asked))
+        return self._seeds[number] if self._seeds else 0
+
+
+class _StandIn(Op):
+    """For a source of an older mix, which may have been removed. It takes as many seeds as that did."""
+
+    name, sees = "a source", Sees.WHOLE
+
+    def __init__(self, tree: Node | None, size: int, shuffles: int) -> None:
+        self.tree, self.size, self.shuffles = tree, size, shuffles
+
+    def varies(self, node: Node) -> bool:
+        return self.shuffles > 0
+
+    def open(self, node: Node, epoch: Epoch) -> Index[Any]:
+        return _Pass(self, tuple(epoch.seed_for((self, number)) for number in range(self.shuffles)))
+
+    def records(self, seeds: Sequence[int | None]) -> Index[Any]:
+        if self.tree is None:
+            return Absent(self.size, "A source has been removed")
+        return _as_it_was(self.tree).open(_Seeded(seeds))
+
+    def chosen(self, seeds: Sequence[int | None], places: Any, permute: bool) -> Index[Any]:
+        chosen = Selected(self.records(seeds), places)
+        return Permuted(chosen, len(places)) if permute else chosen
+
+
+class _Pass(Transformed[Any]):
+    def __init__(self, source: _StandIn, seeds: tuple[int | None, ...]) -> None:
+        super().__init__(source.records(seeds), iter)
+        self.key = source, seeds
+
+
+class OlderMix:
+    """A mix that was shuffled as a whole has left no source in one piece. So what was seen is counted one by one."""
+
+    def __init__(
+        self,
+        epoch: OlderEpoch,
+        phases: Sequence[tuple[int | None, list[Fraction]]],
+        trees: Sequence[Node | None],
+        after: Sequence[Op],
+        open: Callable[[Node], Index[Any]],
+    ) -> None:
+        if epoch.shuffles is None:
+            raise StateError("its sources share a shuffle, and this epoch began under an earlier release")
+        self._sources = [_StandIn(*each) for each in zip(trees, epoch.sizes, epoch.shuffles, strict=True)]
+        counted: Any = None if phases[0][0] is None else list(phases)
+        tree = Node(mixing.Mix(list(range(len(trees))), phases[0][1], counted), *map(Node, self._sources))
+        shuffles = [op for op in after if op.reorders]
+        self.records = open(_as_it_was(reduce(lambda node, op: Node(op, node), shuffles, tree)))
+        self.bounds = [0, *self.records.fences(), len(self.records)]
+        self._is_permuted = not isinstance(self.records, Mix | Phases)
+
+    def left_after(self, seen: Sequence[tuple[int, int]]) -> Iterator[tuple[int, list[tuple[Any, int]]]]:
+        """For each source: how many records it has given, and for the rest of each pass its opener and length."""
+        times: dict[tuple[_StandIn, tuple[int | None, ...]], Any] = {}
+        for start, stop in seen:
+            for first in range(start, stop, 1 << 20):
+                for leaf, _, places in holders(self.records, np.arange(first, min(first + (1 << 20), stop))):
+                    assert isinstance(leaf, _Pass)
+                    np.add.at(times.setdefault(leaf.key, np.zeros(len(leaf), np.uint32)), places, 1)
+        for source in self._sources:
+            own = {seeds: counts for (owner, seeds), counts in times.items() if owner is source}
+            # A source with no shuffle has one order for all its passes.
+            rests = [(seeds, np.flatnonzero(c <= n)) for seeds, c in own.items() for n in range(c.min(), c.max())]
+            orders = [(partial(source.chosen, seeds, rest, self._is_permuted), len(rest)) for seeds, rest in rests]
+            yield sum(int(counts.sum()) for counts in own.values()), orders
 
 
 def _rewritten(tree: Node, rewrite: Callable[[Node, list[Node]], Node]) -> Node:

@@ -77,6 +77,7 @@ class Child:
             try:
                 sender.send((True, function(*arguments)))
             except BaseException:
+                traceback.print_exc()  # Of several ranks, the one that is asked first may not be the one at fault.
                 sender.send((False, traceback.format_exc()))
 
         self.process = context.Process(target=run)

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from corpuspipes._index.base import Array, Index, Routed, grouped
+from corpuspipes._index.supply import Span, without
 
 T = TypeVar("T")
 
@@ -88,6 +89,20 @@ class Laned(Routed[T]):
             sizes = self.layout.sizes(start, stop)
             self._shifts[number] = start + np.cumsum(sizes) - sizes - self.layout.sizes(self.layout.start, start)
         return self._shifts[number]
+
+
+def dealt_before(layouts: Sequence[Layout], bounds: Sequence[int], position: int) -> list[tuple[int, int]]:
+    """The places that `Laned` has given before `position`, which lies between two of the `bounds`."""
+    number = bisect_right(bounds, position) - 1
+    start, stop = bounds[number : number + 2]
+    left: Sequence[Span] = [Span(None, start, stop)]
+    for layout, end in zip(layouts, [*(later.start for later in layouts[1:]), position], strict=True):
+        if (first := max(layout.start, start)) < (end := min(end, position)):
+            sizes = layout.sizes(first, stop)
+            begins = np.cumsum(sizes) - sizes
+            left = without(left, list(zip(begins.tolist(), (begins + layout.sizes(first, end)).tolist(), strict=True)))
+    ends = [bounds[0], *(end for span in left for end in span[1:]), stop]
+    return [(first, last) for first, last in zip(ends[::2], ends[1::2], strict=True) if first < last]
 
 
 def in_lanes(index: Index[T], layouts: Sequence[Layout]) -> Index[T]:

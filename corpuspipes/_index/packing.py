@@ -64,8 +64,12 @@ class _RowMaker:
         return row
 
 
-def _nothing_left(tokens: int, size: int) -> CorpusError:
-    return CorpusError(f"{tokens:,} tokens fill no row of {size:,}, so nothing is left. Leave drop_last=True out.")
+class NothingLeft(CorpusError):
+    pass
+
+
+def _nothing_left(tokens: int, size: int) -> NothingLeft:
+    return NothingLeft(f"{tokens:,} tokens fill no row of {size:,}, so nothing is left. Leave drop_last=True out.")
 
 
 def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Row]:

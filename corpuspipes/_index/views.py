@@ -5,11 +5,11 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, islice
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from corpuspipes._errors import CorpusError, ParseError
+from corpuspipes._errors import CorpusError, ParseError, StateError
 from corpuspipes._index.base import Array, Index, Positions, Routed
 from corpuspipes._index.graph import inputs_first
 from corpuspipes._index.iterators import joined
@@ -202,6 +202,28 @@ class Repeated(Routed[T]):
 
     def __iter__(self) -> Iterator[T]:
         return joined(map(self.part, range(self.count)))
+
+
+class Absent(Index[Any]):
+    """Only the length of some records that cannot be read."""
+
+    def __init__(self, length: int, why: str) -> None:
+        self._length, self._why = length, why
+
+    def __len__(self) -> int:
+        return self._length
+
+    def identity(self) -> object:
+        return ("absent", self._length)
+
+    def get(self, position: object) -> NoReturn:
+        raise StateError(f"{self._why}, so its records are not known. Ask a loader that has it.")
+
+    def read(self, positions: Positions) -> NoReturn:
+        self.get(positions)
+
+    def locate(self, positions: Array) -> NoReturn:
+        self.get(positions)
 
 
 class Zip(Index[tuple[Any, ...]]):

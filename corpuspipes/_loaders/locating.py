@@ -1,6 +1,6 @@
 """Where the records of one of a loader's batches came from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -14,10 +14,13 @@ from corpuspipes._loaders.workers import as_run
 
 
 def origins_in_step(
-    index: Index[object], dealer: Dealer, layouts: Sequence[Layout], number: int
+    open: Callable[[int | None], Index[object]], dealer: Dealer, layouts: Sequence[Layout], number: int
 ) -> list[list[tuple[str, int]]]:
-    """Steps are counted as they were taken, each with the ranks and the batch size of its time."""
-    length, before, used = len(index), 0, 1
+    """Steps are counted as they were taken, each with the ranks and the batch size of its time.
+
+    `open` gives the epoch's order as it was when a position was read, or as it is now.
+    """
+    length, before, used = len(open(None)), 0, 1
     for layout, later in pairwise(layouts):
         then = replace(_dealer_of(layout, dealer), rank=0)
         steps = -((layout.start - later.start) // (layout.batch * layout.ranks))
@@ -38,7 +41,7 @@ def origins_in_step(
             f"An epoch has {steps:,} steps, counted from 0, and no step {number}. Set epoch= for the rest."
         )
     share = dealer.step(layout.start, length, number - before), dealer.ranks, dealer.rank
-    index = in_lanes(index, layouts[:used])
+    index = in_lanes(open(share[0].stop - 1), layouts[:used])
     positions = np.array(
         [place for piece in dealt(index, *(as_run(*share) if layout.runs else share)) for place in piece]
     )

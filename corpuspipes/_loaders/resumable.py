@@ -1,9 +1,10 @@
 """A loader whose position can be saved. It fixes one global order for each epoch, and deals that out to the ranks."""
 
+import logging
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
 
@@ -19,10 +20,12 @@ from corpuspipes._loaders.hosts import VARYING, Host, running
 from corpuspipes._loaders.locating import origins_in_step
 from corpuspipes._loaders.order import Order
 from corpuspipes._loaders.patching import require_adapters
+from corpuspipes._loaders.plans import Plans
 from corpuspipes._loaders.ranks import OTHER_SEED, Ranks
 from corpuspipes._loaders.sampler import EpochSampler
 from corpuspipes._loaders.workers import Task, Workers, as_run
 from corpuspipes._migrations import older_orders
+from corpuspipes.datapipes._mix import Usage
 from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 
 if TYPE_CHECKING:
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+log = logging.getLogger("corpuspipes")
 _SET_ONCE = {"dataset", "batch_size", "shuffle", "seed", "drop_last", "collate_fn", "num_workers"}
 
 
@@ -54,6 +58,7 @@ class ResumableLoader(Generic[T]):
         collate_fn: As for DataLoader.
         unfinished: What a loop does after one that broke off: "continue" from there, or "restart" that epoch. By
             default it raises. One first look, as by `next(iter(loader))`, is rewound whatever this says.
+        allow_changes: Load a state although weights, phases or sources have changed, or sources have grown.
         **options: DataLoader's other arguments, such as `num_workers`, except for samplers and `in_order=False`.
 
     Example:
@@ -79,6 +84,7 @@ class ResumableLoader(Generic[T]):
         drop_last: bool = False,
         collate_fn: Callable[[Any], Any] | None = None,
         unfinished: Literal["continue", "restart"] | None = None,
+        allow_changes: bool = False,
         **options: Any,
     ) -> None:
         if not isinstance(dataset, Records | IterToMapConverter):
@@ -95,14 +101,15 @@ class ResumableLoader(Generic[T]):
 
         self.dataset, self.batch_size, self._even, self._drop_last = dataset, batch_size, even, drop_last
         self._unfinished = one_of("unfinished", unfinished, ("continue", "restart", None))
+        self._allows_changes = allow_changes
         collate_fn = collate_fn or (default_convert if batch_size is None else default_collate)
-        order = Order(dataset._tree, shuffle, operator.index(seed))
+        self._unchanged = order = Order(dataset._tree, shuffle, operator.index(seed))
         self._readers = Workers(order, batch_size is not None, collate_fn, options)
         self._older: dict[int, Workers] = {}  # For an epoch that an earlier release began, in the order that it had.
         self._cursor = state.Cursor()
         self._host = Host()
         self._pass: object = None
-        self._agreed = False
+        self._agreed = self._has_skipped = False
         self._last_epoch: int | None = None  # Of the latest loop.
         self._promised: int | None = None  # The records for which `len` first answered.
 
@@ -125,6 +132,8 @@ class ResumableLoader(Generic[T]):
 
     @property
     def _workers(self) -> Workers:
+        if (order := self._readers.order.at(self._cursor)) is not self._readers.order:
+            self._readers = self._readers.over(order)
         return self._older.get(self._cursor.epoch, self._readers)
 
     @property
@@ -186,6 +195,12 @@ class ResumableLoader(Generic[T]):
         # The cursor is read at the first batch, because Lightning names the epoch after it has made the iterator.
         self._require(self._pass is this_pass)
         self._cursor.start_loop(self._unfinished)
+        epoch = self.epoch
+        while (yield from self._from_here(this_pass)) and self.epoch == epoch:
+            pass
+
+    def _from_here(self, this_pass: object) -> Generator[Any, None, bool]:
+        """The rest of the epoch. It returns early, with True, if `skip` has moved the cursor."""
         cursor, dealer, runs, host = self._cursor, self._dealer(), self._in_runs(), self._current_host()
         epoch, start, length = cursor.epoch, cursor.position, self._length()
         if (run := running.get()) and run.training and epoch not in self._older:
@@ -197,7 +212,7 @@ class ResumableLoader(Generic[T]):
             self._agreed = True
         if cursor.idle:
             cursor.move(epoch, start)
-            return
+            return False
 
         history, stride = self._history(), self._size * dealer.ranks * self._readers.count
         lanes = history.layouts(epoch) if self._is_laned() else ()
@@ -224,7 +239,10 @@ class ResumableLoader(Generic[T]):
                 if left:
                     cursor.move(epoch, step.stop)
                     cursor.taken = taken
+                    self._has_skipped = False
                     yield batch
+                    if self._has_skipped and self._pass is this_pass:
+                        return True
                     self._require(self._pass is this_pass and (cursor.epoch, cursor.position) == (epoch, step.stop))
                     cursor.taken = 0  # If the next cannot be read, that has ended the loop, and another may go on.
                     continue
@@ -235,7 +253,8 @@ class ResumableLoader(Generic[T]):
                     progress.remainder = (min(step.stop, length) - step.start) * rows
                 yield batch
                 if self._pass is not this_pass:
-                    return
+                    break
+        return False
 
     def _keep_promise(self, dealer: Dealer) -> None:
         """A trainer asks for the length once, and ends every epoch there."""
@@ -269,14 +288,53 @@ class ResumableLoader(Generic[T]):
         """
         if epoch is None:
             epoch = self.epoch - (self._cursor.position == 0 and self._last_epoch == self.epoch - 1)
-        index = self._older.get(at_least(0, "epoch", epoch), self._readers).order.open(epoch)
         history = self._history()
+        order = self._older.get(at_least(0, "epoch", epoch), self._readers).order
         if self._cursor.resumed and epoch < history.entries[0][0]:
             raise StateError(
                 f"The loaded state does not tell how epoch {epoch} was cut into steps. Ask a new loader that has the "
                 "ranks and the batch size of that time."
             )
-        return origins_in_step(index, self._dealer(), history.layouts(epoch), operator.index(step))
+        return origins_in_step(partial(order.open, epoch), self._dealer(), history.layouts(epoch), operator.index(step))
+
+    def skip(self, steps: int) -> None:
+        """Pass over the next batches without reading them, also inside a loop. Call it on every rank.
+
+        Args:
+            steps: How many. They may reach into later epochs, and count as seen.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> loader = cp.ResumableLoader(cp.files("abcd.txt").read_lines(), 1)
+            >>> loader.skip(3)
+            >>> list(loader)
+            [['d']]
+        """
+        cursor, steps = self._cursor, at_least(0, "steps", steps)
+        dealer = replace(self._dealer(), rank=0)  # With even=None, other ranks may have a step less.
+        while steps and (left := dealer.count(cursor.position, self._length())):
+            cursor.history, taken = self._history(), min(steps, left)
+            stop = dealer.step(cursor.position, self._length(), taken - 1).stop
+            cursor.epoch, cursor.position = (cursor.epoch, stop) if taken < left else (cursor.epoch + 1, 0)
+            steps, cursor.taken, self._has_skipped = steps - taken, 0, True
+
+    def usage(self) -> dict[Any, Usage]:
+        """For each source of a mix, the `records` that all ranks have had so far, and how many `passes` that is.
+
+        A source that has been removed is still listed. A pipe that is no mix is the source 0.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> loader = cp.ResumableLoader(cp.mix({"letters": cp.files("abcd.txt").read_lines()}), 1)
+            >>> loader.skip(6)
+            >>> loader.usage()
+            {'letters': {'records': 6, 'passes': 1.5}}
+        """
+        self._length()
+        order = self._readers.order
+        sizes = {source.name: source.size for plan in order.plans.plans for source in plan.sources}
+        used = order.usage(self._cursor)
+        return {name: Usage(records=used[name], passes=used[name] / (size or 1)) for name, size in sizes.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do.
@@ -287,14 +345,16 @@ class ResumableLoader(Generic[T]):
             >>> next(iter(loader)), loader.state_dict()["position"]
             (['a', 'b'], 2)
         """
-        return state.stored(self._cursor, self._order.settings(), self._gathered(), self._cursor.epoch in self._older)
+        settings, is_older, now = self._order.settings(), self.epoch in self._older, self._readers.order
+        now = now if is_older or now.has_changed else self._unchanged
+        return state.stored(self._cursor, settings, self._gathered(), is_older, now.plans, now.plans_text)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a saved position. The ranks, workers and batch size may differ from those that saved it.
 
         Args:
             state_dict: What `state_dict()` gave. One from other data, another seed or another `shuffle` is a
-                `StateError`.
+                `StateError` that says what changed, unless `allow_changes` covers that.
 
         Example:
             >>> import corpuspipes as cp
@@ -306,34 +366,60 @@ class ResumableLoader(Generic[T]):
             >>> list(resumed)
             [['c'], ['d']]
         """
-        cursor, settings, is_older = state.restored(state_dict)
-        orders = self._older_orders() if is_older else iter([self._readers.order])
-        first = next(orders, self._readers.order)
-        order = next((one for one in chain([first], orders) if not one.difference(settings)), None)
-        if order is None:
-            raise StateError(f"{first.difference(settings)} Resume with the same data, seed and shuffle.")
-        if cursor.position and cursor.position > order.length(cursor.epoch):
+        cursor, settings, is_older, plans = state.restored(state_dict)
+        now = self._unchanged
+        orders = self._older_orders() if is_older else iter([now])
+        first = next(orders, now)
+        same = next((one for one in chain([first], orders) if not one.difference(settings)), None)
+        order = same and (now if plans is None else now.with_past(plans, cursor.history))
+        if same is None or order is None:
+            order = same = self._changed(first, settings, plans, cursor)
+        same = order if same is now else same
+        if cursor.position and cursor.position > same.length(cursor.epoch):
             raise state.damaged(state_dict)
-        if cursor.position and not cursor.history.entries and order.open(cursor.epoch).laned:
+        if cursor.position and not cursor.history.entries and same.open(cursor.epoch).laned:
             raise StateError(
                 "This state lacks the lanes of its shuffle by blocks, which torch.distributed.checkpoint dropped from "
                 "states of version 1. Load one from the end of an epoch, or start this epoch again with set_epoch."
             )
+        self._readers = self._readers if order is self._readers.order else self._readers.over(order)
         self._cursor, self._pass, self._older = cursor, None, {}
         if cursor.position:
-            self._finish_in(order)
+            self._finish_in(same)
         # A larger batch with drop_last may find no step left. Ranks must agree on that, so ask as rank 0.
         if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, self._length()):
             cursor.epoch, cursor.position = cursor.epoch + 1, 0
 
+    def _changed(self, like: Order, settings: Mapping[str, Any], plans: Plans | None, cursor: state.Cursor) -> Order:
+        """`like` is the order that the state would have had with this program."""
+        if problem := like.difference(settings, ("seed", "shuffle")):
+            raise StateError(f"{problem} Resume with the same seed and shuffle.")
+        if plans is None:
+            remedy = " A state of an earlier release can be changed once it has been resumed as it was."
+            raise StateError(f"{like.difference(settings)} Resume with the same data.{remedy * self._allows_changes}")
+        try:
+            order, changes = self._unchanged.changed(plans, cursor)
+        except StateError as error:
+            raise StateError(f"The state does not fit: {error}. Resume with the same data, or start anew.") from None
+        if not changes:
+            raise StateError(f"{like.difference(settings)} Resume with the same data and stages.")
+        if not self._allows_changes:
+            raise StateError(
+                f"The data has changed since this state: {'; '.join(changes)}. Resume with it as it was. Or give "
+                "ResumableLoader allow_changes=True, and each source goes on where it stands."
+            )
+        log.warning("corpuspipes: from epoch %d, position %d on: %s", cursor.epoch, cursor.position, "; ".join(changes))
+        return order
+
     def _older_orders(self) -> Iterator[Order]:
-        now = self._readers.order
+        now = self._unchanged
         trees = older_orders(now.tree, isinstance(self.dataset, IterToMapConverter))
         return (now if tree is now.tree else Order(tree, now.asked, now.seed) for tree in trees)
 
     def _finish_in(self, order: Order) -> None:
-        if order is not self._readers.order:
-            self._older = {self._cursor.epoch: self._readers.over(order)}
+        if order.tree is not self._unchanged.tree:
+            self._older = {self.epoch: self._readers.over(order)}
+            self._readers = self._readers.over(self._readers.order.after_older(order, self._cursor))
 
     def _current_host(self) -> Host:
         return run.evaluating if (run := running.get()) and run.evaluating else self._host
@@ -362,7 +448,7 @@ class ResumableLoader(Generic[T]):
 
     def _seek(self, batches: int) -> None:
         if batches and (run := running.get()) and run.has_older_orders():
-            self._finish_in(next(self._older_orders(), self._readers.order))
+            self._finish_in(next(self._older_orders(), self._unchanged))
         self._cursor.move(self.epoch)
         self._cursor.history = self._history()
         self._cursor.move(self.epoch, self._dealer().step(0, self._length(), batches).start)

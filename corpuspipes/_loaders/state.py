@@ -7,12 +7,15 @@ from typing import Any
 
 from corpuspipes._errors import CorpusError, StateError
 from corpuspipes._index.lanes import Layout
+from corpuspipes._loaders.plans import Plans
 from corpuspipes._migrations import upgraded_state
 
 VERSION = 2
 
 # All that varies is in one string, because torch.distributed.checkpoint drops the keys that a fresh state lacks.
-_DATA = re.compile(r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<dealt>(?: dealt=\d+(?:,\d+){5})*)")
+_DATA = re.compile(
+    r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<dealt>(?: dealt=\d+(?:,\d+){5})*)(?: plans=(?P<plans>\S+))?"
+)
 
 
 @dataclass(frozen=True)
@@ -91,16 +94,19 @@ class Cursor:
             self.move(epoch)
 
 
-def stored(cursor: Cursor, settings: Mapping[str, Any], runs: bool, older: bool) -> dict[str, Any]:
+def stored(
+    cursor: Cursor, settings: Mapping[str, Any], runs: bool, older: bool, plans: Plans, text: str
+) -> dict[str, Any]:
     """The state. `settings` are the values that decide the order, which is `older` if an earlier release began it."""
-    # Between epochs, a run that never changed its readers has a state that says nothing of them.
-    entries = cursor.history.entries if cursor.position or len(cursor.history.entries) > 1 else ()
+    # Between epochs, a run that never changed has a state that says nothing of its readers.
+    has_past = cursor.position or len(cursor.history.entries) > 1 or len(plans.plans) > 1
+    entries = cursor.history.entries if has_past else ()
     dealt = (",".join(str(int(value)) for value in (epoch, *layout)) for epoch, layout in entries)
-    data = " dealt=".join([f"{settings['data']}{' older' * older}{' runs' * runs}", *dealt])
+    data = " dealt=".join([f"{settings['data']}{' older' * older}{' runs' * runs}", *dealt]) + f" plans={text}"
     return {"version": VERSION, **settings, "data": data, "epoch": cursor.epoch, "position": cursor.position}
 
 
-def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool]:
+def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool, Plans | None]:
     """What `stored` was given, apart from `runs`, which the cursor has."""
     state = upgraded_state(saved)
     if state.get("version") != VERSION:
@@ -119,7 +125,9 @@ def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool]:
         raise damaged(state)
     history = History(tuple((began, Layout._make([*numbers, bool(runs)])) for began, *numbers, runs in rows))
     cursor = Cursor(epoch, position, resumed=True, just_loaded=True, runs=bool(words["runs"]), history=history)
-    return cursor, {**state, "data": words["hash"]}, bool(words["older"])
+    if (plans := Plans.parsed(words["plans"]) if words["plans"] else None) is None and words["plans"]:
+        raise damaged(state)
+    return cursor, {**state, "data": words["hash"]}, bool(words["older"]), plans
 
 
 def damaged(state: Mapping[str, Any]) -> StateError:

@@ -91,7 +91,9 @@ class Workers:
         self.count = max(self._loader.num_workers, 1)
 
     def over(self, order: Order) -> "Workers":
-        return Workers(order, *self._arguments)
+        twin = Workers(order, *self._arguments)
+        twin.count = self.count
+        return twin
 
     def read(self, tasks: Callable[[], Iterable[Task]]) -> Iterator[Any]:
         """The batch of each task. `tasks` is a function, because a DataLoader starts its sampler more than once."""

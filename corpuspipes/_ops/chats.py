@@ -1,8 +1,10 @@
 """`tokenize_chat`: conversations as the ids of the tokenizer's own template, with labels for the assistant's turns."""
 
 import copy
+import datetime
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import msgspec
@@ -33,6 +35,7 @@ class Chats(Encoder):
         max_length: int | None,
         keep: Keep,
         spelt: SpecialTokens,
+        date: str | None,
         fast: bool,
     ) -> None:
         if not is_of_transformers(tokenizer) or not tokenizer.chat_template:
@@ -50,7 +53,9 @@ class Chats(Encoder):
         self._closers = sorted({*tokenizer.get_added_vocab(), *tokenizer.all_special_tokens})
         self._closers = [token for token in self._closers if token.strip()]
         options = {"train_on": train_on, "max_length": self._most, "keep": keep, "special_tokens": spelt}
-        super().__init__(tokenizer, messages=messages, **options)
+        self._date = datetime.date.today() if date is None else datetime.date.fromisoformat(date)
+        shown = self._date.isoformat() if "strftime_now" in str(tokenizer.chat_template) else None
+        super().__init__(tokenizer, messages=messages, **options, date=shown)
 
     def recipe(self) -> Mapping[str, Any]:
         settings = [self._tokenizer.chat_template, self._tokenizer.special_tokens_map, self.adapter.cuts_left]
@@ -79,11 +84,8 @@ class Chats(Encoder):
         values = [record] if is_bare else [column_of([record], field)[0] for field in self._fields]
         roles = ["user", "assistant"] if len(values) > 1 else [None]
         parts = list(map(_messages, values, roles))
-        tools = record.get("tools") if isinstance(record, Mapping) else None
-        chat, tools = (
-            [*parts[0], *(parts[1:] or [[]])[0]],
-            msgspec.json.decode(tools) if isinstance(tools, str) else tools,
-        )
+        chat = [message for part in parts for message in part]
+        tools, options = _decoded(record, "tools"), _decoded(record, "chat_template_kwargs") or {}
         said = list[str]()
         _mapped([chat, tools], said.append)
         require_encodable(said)
@@ -94,7 +96,8 @@ class Chats(Encoder):
             controls = any_of(self.adapter.controls)
             chat, tools = _mapped([chat, tools], partial(controls.sub, lambda found: _BREAK.join(found[0])))
         closers = [*self._closers, *self._aliases().values()] if escaped else self._closers
-        turns = Turns(partial(self._render, tools, escaped), self._tokenizer.get_chat_template(None, tools), closers)
+        render = partial(self._render, {"tools": tools, **options}, escaped)
+        turns = Turns(render, _dated(self._tokenizer.get_chat_template(None, tools), self._date), closers)
         text = turns.text(chat)
         first = len(parts[0]) if len(parts) > 1 else 0
         return text, [(0, len(text))] if self._train_on == "all" else turns.spans(chat, text, first), escaped
@@ -102,12 +105,12 @@ class Chats(Encoder):
     def _aliases(self) -> dict[str, str]:
         return {token: _ALIAS + token for token in self.adapter.controls}
 
-    def _render(self, tools: Any, escaped: bool, chat: Chat, template: str, prompt: bool) -> str:
+    def _render(self, options: Mapping[str, Any], escaped: bool, chat: Chat, template: str, prompt: bool) -> str:
         from jinja2 import TemplateError
 
         try:
             text: str = self._tokenizer.apply_chat_template(
-                list(chat), tools=tools, chat_template=template, add_generation_prompt=prompt, tokenize=False
+                list(chat), chat_template=template, add_generation_prompt=prompt, tokenize=False, **options
             )
         except (TemplateError, TypeError) as error:
             raise CorpusError(f"The chat template refuses this chat: {error}. Mend it, or filter() it out.") from None
@@ -139,6 +142,12 @@ class Chats(Encoder):
         return ids, labels
 
 
+@lru_cache(8)
+def _dated(template: str, date: datetime.date) -> str:
+    """With that date spelt out wherever it asks for today's, so that a run past midnight gives the same ids."""
+    return re.sub(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""", lambda call: repr(date.strftime(call[2])), template)
+
+
 def _alike(whole: list[int], start: list[int]) -> int:
     """How many tokens they begin with in common."""
     return next((at for at, (a, b) in enumerate(zip(whole, start, strict=False)) if a != b), len(start))
@@ -152,12 +161,22 @@ def _messages(value: Any, role: str | None) -> Chat:
         raise CorpusError(f"A chat must be a list of one or more messages, and is {value!r:.80}. Check messages=.")
     for message in value:
         is_whole = isinstance(message, Mapping) and isinstance(message.get("role"), str)
-        if not is_whole or not (isinstance(message.get("content"), str | list) or message.get("tool_calls")):
+        kinds = str | list | Mapping if is_whole and message["role"] in ("tool", "ipython") else str | list
+        if not is_whole or not (isinstance(message.get("content"), kinds) or message.get("tool_calls")):
             raise CorpusError(
                 f'Each message needs a "role" and a text as its "content", and one is {message!r:.80}. Give it '
                 "those with map(), or filter() the chat out."
             )
     return value
+
+
+def _decoded(record: Any, name: str) -> Any:
+    """A field that may be missing, or be JSON, as in a table whose columns have one type."""
+    value = record.get(name) if isinstance(record, Mapping) else None
+    try:
+        return msgspec.json.decode(value or "null") if isinstance(value, str) else value
+    except msgspec.DecodeError:
+        raise CorpusError(f"{name!r} is a text and no JSON: {value!r:.80}. Mend it with map().") from None
 
 
 def _mapped(value: Any, function: Callable[[str], Any]) -> Any:

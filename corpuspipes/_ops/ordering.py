@@ -115,13 +115,14 @@ class SetShuffle(KeepsAll):
         return self.shuffle
 
     reorders = passes_epoch
+    permuted = staticmethod(within_fences)
 
     def varies(self, node: Node) -> bool:
         # A stream may have stages that draw random numbers whatever the switch says.
         return self.shuffle or (not node.seeks and node.inputs[0].varies)
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
-        return node.inputs[0].open(epoch, within_fences, node) if self.shuffle else node.inputs[0].open(Epoch(None))
+        return node.inputs[0].open(epoch, self.permuted, node) if self.shuffle else node.inputs[0].open(Epoch(None))
 
     def read(self, node: Node, shard: ShardSpec) -> Iterator[Any]:
         if self.shuffle:

@@ -36,16 +36,17 @@ class Epoch:
         self.opened: dict[object, Index[Any]] = {}
         self.cut_from: dict[object, Index[Any]] = {}  # Shared with the epochs before cuts, so each is opened once.
         self._shuffles: dict[object, int] = {}
-        self._mixes: dict[object, int] = {}
+        self._mixes: dict[bool, dict[object, int]] = {}
 
     def seed_for(self, shuffle: object) -> int | None:
         # Numbered as they are met, which every worker and rank does alike.
         number = self._shuffles.setdefault(shuffle, len(self._shuffles))
         return None if self.seed is None else derive_seed(self.seed, number)
 
-    def lasting_seed_for(self, mix: object) -> int | None:
-        """The same in every epoch of the run."""
-        number = self._mixes.setdefault(mix, len(self._mixes))
+    def lasting_seed_for(self, mix: object, shuffle: object) -> int | None:
+        """The same in every epoch of the run. Mixes with no shuffle after them are numbered apart."""
+        alike = self._mixes.setdefault(shuffle is None, {})
+        number = alike.setdefault((mix, shuffle), len(alike))
         return None if self.seed is None else derive_seed(self.run.seed % 2**64, "lasting", number)
 
     def again(self, number: int, of: int | None = None) -> "Epoch":

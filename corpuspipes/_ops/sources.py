@@ -12,6 +12,7 @@ from corpuspipes._bytes.background import side_by_side
 from corpuspipes._errors import CacheError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._index.base import Index
+from corpuspipes._index.views import Concat
 from corpuspipes._leaves import spool
 from corpuspipes._leaves.base import Reader
 from corpuspipes._leaves.corpus import Corpus
@@ -27,6 +28,7 @@ from corpuspipes._tokenizers.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from corpuspipes._leaves.saved.leaf import Folder
 
+_MARK = 12  # Hexadecimal digits.
 _CHANGE_NO_RECORD = ("spacing", "max_record_bytes", "max_expansion")
 
 
@@ -96,6 +98,16 @@ class Read(Source):
     def seal(self) -> Sequence[int]:
         return side_by_side(checksum_of, list(self.listed())) if self.seals else ()
 
+    def file_marks(self) -> list[str]:
+        """A short hash of each file's records."""
+        leaves, seals = self.corpus().parts, self.seal()
+        return [digest((leaf.identity(), seals[number : number + 1]))[:_MARK] for number, leaf in enumerate(leaves)]
+
+    def some(self, numbers: Sequence[int]) -> Index[Any]:
+        """Its index, if it had only these of its files."""
+        leaves = [self.corpus().parts[number] for number in numbers]
+        return leaves[0] if len(leaves) == 1 else Concat(*leaves)
+
     def recipe(self) -> Mapping[str, Any]:
         return {name: value for name, value in self.options.items() if name not in _CHANGE_NO_RECORD}
 
@@ -125,9 +137,10 @@ class Load(Source):
     def __init__(self, folder: str | os.PathLike[str], vocabulary: Vocabulary | None = None) -> None:
         """`vocabulary` is for a folder that does not name its own."""
         self.folder, self._written = local_folder(folder), os.fspath(folder)
-        self.content: str | None = None
         self._opened: Folder | None = None
+        self._first: tuple[int, str] | None = None
         self.holds_tokens, self.content = self._open().holds_tokens, digest(self.index().identity())
+        self._first = self._open().jobs, self.content
         self._vocabulary = self if self.marks() else vocabulary
 
     def index(self) -> Index[Any]:  # type: ignore[override]
@@ -136,13 +149,19 @@ class Load(Source):
     def vocabulary(self, node: Node) -> Vocabulary | None:
         return self._vocabulary
 
+    def file_marks(self) -> list[str]:
+        return [digest([leaf.identity() for leaf in part])[:_MARK] for part in self._open().parts]
+
+    def some(self, numbers: Sequence[int]) -> Index[Any]:
+        return Concat(*(leaf for number in numbers for leaf in self._open().parts[number]))
+
     def marks(self) -> bytes:
         return self._open().vocabulary
 
     def _open(self) -> "Folder":
         from corpuspipes._leaves.saved.leaf import open_folder  # It needs Arrow, which is slow to import.
 
-        self._opened = self._opened or open_folder(self.folder, self.content)
+        self._opened = self._opened or open_folder(self.folder, self._first)
         return self._opened
 
     def recipe(self) -> Mapping[str, Any]:

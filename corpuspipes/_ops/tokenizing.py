@@ -187,7 +187,8 @@ class Texts(Encoder):
             raise ValueError("target= and word_labels= both give the labels. Pass one of them.")
         self.is_plain = text is None and max_length is None
         self._target, self._word_labels, self._spelt = target, word_labels, spelt
-        self._keep = kept_fields(keep, ["input_ids", *["labels"] * ((target, word_labels) != (None, None))])
+        has_labels, has_types = (target, word_labels) != (None, None), len(self._text) > 1
+        self._keep = kept_fields(keep, ["input_ids", *["labels"] * has_labels, *["token_type_ids"] * has_types])
         both = max_length if isinstance(max_length, tuple | list) else (max_length, max_length)
         limits = [None if limit is None else at_least(1, "max_length", limit) for limit in both]
         adapt = partial(adapted, tokenizer, add_special_tokens, spelt, fast)

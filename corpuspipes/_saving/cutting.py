@@ -5,6 +5,7 @@ sections whole, which needs no index and no copy, or a range of one.
 """
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -25,8 +26,10 @@ from corpuspipes._ops.joining import Concat
 from corpuspipes._ops.ordering import Shuffle
 from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._ops.sources import Load, Read, Spool
+from corpuspipes._ops.spelling import Speller
 from corpuspipes._ops.tokenizing import Tokenize
 from corpuspipes._saving.job import Piece
+from corpuspipes._saving.recipe import storable
 from corpuspipes._saving.tracing import is_followed
 from corpuspipes._storage.files import File
 
@@ -71,6 +74,33 @@ class Pieces:
         self.tree, self.seed = tree, seed
         self._files: dict[Read, Sequence[File]] = {}
         self._unfoldings: dict[Node, Node] = {}
+        self._turns: dict[int, int] = {}  # By its id, the append that brought a file.
+
+    def appended(self, appends: Sequence[Sequence[str]], leaving_out: Sequence[str] = ()) -> "Pieces":
+        """The same, where the files of each append come after those before it. They are given by their lines."""
+        if not appends and not leaving_out:
+            return self
+        other, turns = Pieces(self.tree, self.seed), defaultdict[str, list[int]](list)
+        for turn, lines in enumerate([*appends, leaving_out], 1):
+            for line in lines:
+                turns[line].append(turn)
+        for read in reversed(self.reads()):  # Of files that are alike, the last are the latest.
+            for file, line in reversed(list(zip(self.files_of(read), self.lines_of(read), strict=True))):
+                other._turns[id(file)] = turns[line].pop() if turns[line] else 0
+            other._files[read] = [file for file in self.files_of(read) if other._turns[id(file)] <= len(appends)]
+        return other
+
+    def reads(self) -> list[Read]:
+        ops = (node.op.files if isinstance(node.op, ByFiles) else node.op for node in self.tree.walk())
+        return list(dict.fromkeys(op for op in ops if isinstance(op, Read)))
+
+    def lines_of(self, read: Read) -> list[str]:
+        return list(map(storable, Speller().file_lines(self.files_of(read))))
+
+    def treats_files_alone(self) -> bool:
+        """Whether new files change nothing of what it makes of the others."""
+        others = (section.source for section in self._sections if not isinstance(section.source.op, _OneFile))
+        return not any(isinstance(node.op, Read | ByFiles) for source in others for node in source.walk())
 
     def files_of(self, read: Read) -> Sequence[File]:
         if read not in self._files:
@@ -98,12 +128,12 @@ class Pieces:
         tree = Node(Concat(), *(section.tree(cut.start, cut.stop) for section in sections), streams=True)
         return Piece(tree, all(section.source.seeks for section in sections), self.seed, last)
 
-    def cuts(self, executor: Executor | None) -> tuple[Cut, ...]:
-        """About 20 jobs for 10 MB, 100 for a GB and 1,000 for a TB."""
-        sizes = [self._size(section.source, executor) for section in self._sections]
+    def cuts(self, executor: Executor | None, first: int = 0) -> tuple[Cut, ...]:
+        """About 20 jobs for 10 MB, 100 for a GB and 1,000 for a TB. They are for the sections from `first` on."""
+        sizes = [self._size(section.source, executor) for section in self._sections[first:]]
         total = sum(size or 0 for size in sizes)
         share, cuts, filled = max(10 * total ** (2 / 3), 1), list[Cut](), 0.0
-        for number, (section, size) in enumerate(zip(self._sections, sizes, strict=True)):
+        for number, (section, size) in enumerate(zip(self._sections[first:], sizes, strict=True), first):
             if size and size >= 1.5 * share and _is_worth_cutting(section.source, size, total):
                 length = self._length(section.source, executor)
                 count = max(min(round(size / share), length), 1)
@@ -129,7 +159,10 @@ class Pieces:
 
     @cached_property
     def _sections(self) -> list[_Section]:
-        return list(self._parted(self._unfolded(self.tree)))
+        def turn(section: _Section) -> int:
+            return self._turns.get(id(section.source.op.file), 0) if isinstance(section.source.op, _OneFile) else 0
+
+        return sorted(self._parted(self._unfolded(self.tree)), key=turn)
 
     def _parted(self, node: Node) -> Iterator[_Section]:
         joins = isinstance(node.op, Concat)

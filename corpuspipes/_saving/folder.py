@@ -6,6 +6,7 @@ Several processes may do all of this at once. Locks spare them double work, and 
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -27,8 +28,10 @@ from corpuspipes._ops.base import Node
 from corpuspipes._saving.code import hashes_of
 from corpuspipes._saving.cutting import Pieces
 from corpuspipes._saving.job import Done, Job, done, is_published
-from corpuspipes._saving.recipe import steps_of
+from corpuspipes._saving.recipe import steps_of, storable
 from corpuspipes._storage.atomic import locked, publish, temporary, writing
+
+_Appends = tuple[tuple[str, ...], ...]
 
 _SAMPLED_JOBS = 8
 _PART = re.compile(r"part-\d{5,}-[0-9a-f]{8}\.arrow")
@@ -43,7 +46,10 @@ def save(
     executor: Executor | None,
     check: bool,
     overwrite: bool,
+    append: bool,
 ) -> None:
+    if overwrite and append:
+        raise ValueError("Give overwrite=True or append=True, and not both")
     if workers is not None and executor is not None:
         raise ValueError("Give workers= or executor=, and not both")
     workers = 1 if workers is None else at_least(1, "workers", workers)
@@ -62,16 +68,15 @@ def save(
         )
 
     @cache
-    def chain(recipe_version: int) -> _Chain:
-        own, lines = pieces, steps
-        if older := older_recipe(recipe_version, tree):
-            own = Pieces(older[0], seed)
-            lines = older[1](own.files_of)
-        lines = [f"version={version}", *[f"seed={seed}"] * own.tree.varies, *lines]
-        return _Chain(own, tuple(line.encode(errors="backslashreplace").decode() for line in lines))
+    def chain(recipe_version: int, appends: _Appends = (), leaving_out: tuple[str, ...] = ()) -> _Chain:
+        older = older_recipe(recipe_version, tree)
+        own = (Pieces(older[0], seed) if older else pieces).appended(appends, leaving_out)
+        lines = older[1](own.files_of) if older else steps_of(tree, own.files_of)[0] if leaving_out else steps
+        return _Chain(own, tuple(map(storable, [f"version={version}", *[f"seed={seed}"] * own.tree.varies, *lines])))
 
     folder = _Folder(path, chain, hashes_of(speller.functions), check)
-    folder.begin(overwrite, executor)
+    if not (append and folder.begin_appending(executor)):
+        folder.begin(overwrite, executor)
     folder.complete(workers, executor)
     folder.forget_memos(hashes_of(speller.functions))
 
@@ -82,11 +87,12 @@ class _Chain(NamedTuple):
 
 
 class _Folder:
-    def __init__(self, path: Path, chain: Callable[[int], _Chain], code: dict[str, str], check: bool) -> None:
-        """`chain` gives what is being saved, as a recipe of that version has it."""
+    def __init__(self, path: Path, chain: Callable[..., _Chain], code: dict[str, str], check: bool) -> None:
+        """`chain` gives what is being saved, as a recipe of that version with those appends has it, less some files."""
         self.path, self.chain, self.code, self.check = path, chain, code, check
         self._lock, self._next = path / OWN / "folder", path / OWN / f"next-{RECIPE}"
         self._place = path / RECIPE  # Of our recipe: `_next`, while the folder still holds what we replace.
+        self._kept: list[Done | None] = []  # What an append keeps: the first jobs, as the manifest has them.
 
     def begin(self, overwrite: bool, executor: Executor | None) -> None:
         if self._is_begun(overwrite):  # With no lock, so that a finished folder may be read-only.
@@ -101,6 +107,50 @@ class _Folder:
                     note.unlink(missing_ok=True)
             with writing(self._place, pieces.sources()) as file:
                 file.write(_json(recipe))
+
+    def begin_appending(self, executor: Executor | None) -> bool:
+        """As an overwrite whose first jobs are done already. False unless the folder is whole and lacks some files."""
+        if self._to_append() is None:  # With no lock, so that a finished folder may be read-only.
+            return False
+        with locked(self._lock):
+            if (found := self._to_append()) is None:
+                return False
+            recipe, manifest, new = found
+            pieces, steps = self.chain(recipe.version, appends := (*recipe.appended, new))
+            if not pieces.treats_files_alone():
+                raise CorpusError(
+                    f"Nothing can be appended to {self.path}, because a stage of this chain counts, pairs, groups or "
+                    "shuffles records across files. Apply that after save(), or pass overwrite=True."
+                )
+            old = self.chain(recipe.version, recipe.appended, new)
+            self._fits(self._mismatch(recipe, dict(enumerate(manifest.samples)), manifest, old), overwrite=False)
+            cuts = recipe.cuts + pieces.cuts(executor, recipe.cuts[-1].last + 1 if recipe.cuts else 0)
+            longer = msgspec.structs.replace(recipe, steps=steps, cuts=cuts, appended=appends)
+            parts = {part.job: part for part in manifest.parts}
+            self._place = self._next
+            self._kept = [Done(parts.get(number), sample) for number, sample in enumerate(manifest.samples)]
+            notes = {n: note.sample for n, note in enumerate(self._notes(longer)) if note and n >= len(self._kept)}
+            self._fits(self._mismatch(longer, notes, None), overwrite=False)
+            with writing(self._next, pieces.sources()) as file:
+                file.write(_json(longer))
+        return True
+
+    def _to_append(self) -> tuple[Recipe, Manifest, tuple[str, ...]] | None:
+        manifest, recipe = self._published()
+        return (recipe, manifest, new) if manifest and recipe and (new := self._new_files(recipe)) else None
+
+    def _new_files(self, recipe: Recipe) -> tuple[str, ...]:
+        added = Counter(self.chain(recipe.version).steps) - Counter(recipe.steps)
+        return tuple(line for line in added.elements() if line.startswith("file "))
+
+    def _published(self) -> tuple[Manifest | None, Recipe | None]:
+        manifest, waiting = stored(self.path / MANIFEST, Manifest), stored(self._next, Recipe)
+        recipe = stored(self.path / RECIPE, Recipe)
+        if waiting and manifest and manifest.recipe == _key(waiting):
+            is_other = recipe is not None and _key(recipe) != manifest.recipe
+            if is_other or manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary):
+                self._adopt_next()  # Its maker was killed at the last step.
+        return manifest, stored(self.path / RECIPE, Recipe)
 
     def complete(self, workers: int, executor: Executor | None) -> None:
         earlier = None
@@ -131,10 +181,7 @@ class _Folder:
 
     def _is_begun(self, overwrite: bool) -> bool:
         """Whether the folder holds this chain's work. Other work is an error, unless it may be overwritten."""
-        manifest, waiting = stored(self.path / MANIFEST, Manifest), stored(self._next, Recipe)
-        if waiting and manifest and manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary):
-            self._adopt_next()  # Its maker was killed at the last step.
-        recipe = stored(self.path / RECIPE, Recipe)
+        manifest, recipe = self._published()
         self._place = self.path / RECIPE
         if manifest:
             problem = self._mismatch(recipe, dict(enumerate(manifest.samples)), manifest)
@@ -160,11 +207,16 @@ class _Folder:
             )
         return not problem
 
-    def _mismatch(self, recipe: Recipe | None, samples: dict[int, Sample], manifest: Manifest | None) -> str | None:
+    def _mismatch(
+        self, recipe: Recipe | None, samples: dict[int, Sample], manifest: Manifest | None, chain: _Chain | None = None
+    ) -> str | None:
         if recipe is None or (manifest and manifest.recipe != _key(recipe)):
             return f"lacks the {RECIPE} that it was saved with, so it cannot be compared with this chain."
-        pieces, steps = self.chain(recipe.version)
+        pieces, steps = chain or self.chain(recipe.version, recipe.appended)
         if recipe.steps != steps:
+            new = self._new_files(recipe) if manifest and not chain else ()
+            if new and self.chain(recipe.version, recipe.appended, new).steps == recipe.steps:
+                return f"lacks {len(new):,} of this chain's files. append=True adds them.{_difference(recipe, steps)}"
             return f"was saved from other sources or options, or with another version=.{_difference(recipe, steps)}"
         if manifest and (problem := missing_part(self.path, manifest)):
             return f"is not whole: {problem}."
@@ -204,11 +256,11 @@ class _Folder:
 
     def _notes(self, recipe: Recipe) -> list[Done | None]:
         work = self._work(recipe)
-        return [done(self.path, work, number) for number in range(len(recipe.cuts))]
+        return self._kept + [done(self.path, work, number) for number in range(len(self._kept), len(recipe.cuts))]
 
     def _run(self, recipe: Recipe, numbers: list[int], workers: int, executor: Executor | None) -> None:
         here, work = executor is None and (workers == 1 or len(numbers) == 1), self._work(recipe)
-        pieces = self.chain(recipe.version).pieces
+        pieces = self.chain(recipe.version, recipe.appended).pieces
         earlier = list[int]() if here and not self.check else None
         jobs = [Job(pieces.piece(recipe.cuts[n]), self.path, work, self._place, n, here, earlier) for n in numbers]
         if here or executor is not None:

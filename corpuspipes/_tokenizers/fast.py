@@ -40,7 +40,10 @@ class Checked:
         return Flat(np.frombuffer(ids, "<u4"), np.frombuffer(offsets, "<i8"))
 
     def run(self, texts: list[str], specials: bool) -> Flat:
-        found = self.unchecked(texts, specials)
+        try:
+            found = self.unchecked(texts, specials)
+        except ValueError:  # As for a byte that has no token, which the user's tokenizer passes over.
+            return self._own(texts, specials)
         self._credit += sum(map(len, texts)) / _CHECKED_OF
         for _ in texts:
             if self._credit <= 0:

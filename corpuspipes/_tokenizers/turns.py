@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from corpuspipes._errors import CorpusError
@@ -54,30 +55,50 @@ class Turns:
 
     def _found(self, chat: Chat, number: int, text: str) -> Span:
         """By rendering the chat up to this turn, wherever the whole chat still starts with that."""
-        content = chat[number].get("content")
-
-        def around_content() -> tuple[str, str, str]:
-            stand_in = _CONTENT if isinstance(content, str | None) else [{"type": "text", "text": _CONTENT}]
-            return self.text([*chat[:number], {"role": "assistant", "content": stand_in}]).partition(_CONTENT)
-
-        before = self.text(chat[:number], True) if number and "add_generation_prompt" in self._template else None
-        if before is None or not text.startswith(before):
-            before, is_shown, _ = around_content()
-            if not (is_shown and text.startswith(before)):
-                raise _untold(f"it renders what precedes message {number + 1} in another way once more follows")
+        start = self._start(chat, number, text)
         through = text if number == len(chat) - 1 else self.text(chat[: number + 1])
-        if text.startswith(through) and len(through) > len(before):
-            # With no end token, the turn's closing words are what ends it.
-            ends = [found.end() for found in self._closers.finditer(through, len(before))]
-            is_closed = ends and (not through[ends[-1] :].strip() or self._closers.search(around_content()[2]))
-            return len(before), ends[-1] if is_closed else len(through)
-        # Some templates give the last turn more, such as an empty thought. Its content and its end are the same.
-        closing = re.match(rf"\s*({self._closer})", around_content()[2])
-        end = closing and re.compile(re.escape(closing[0])).search(text, len(before))
-        said = end and text[len(before) : end.start()].strip()
-        if not (end and isinstance(content, str) and said and content.strip().endswith(said)):
-            raise _untold(f"it renders message {number + 1} in another way once another follows")
-        return len(before), end.end()
+        if not text.startswith(through) or len(through) <= start:
+            return start, self._earlier_end(chat, number, text, start, through)
+        ends = list(self._closers.finditer(through, start))
+        last = ends[-1] if ends and not through[ends[-1].end() :].strip() else None
+        if last and not str(chat[number].get("content")).rstrip().endswith(last[0]):
+            return start, last.end()
+        if closing := self._around_content(chat, number)[2]:  # With no end token, its closing words end the turn.
+            return start, ends[-1].end() if ends and self._closers.search(closing) else len(through)
+        if following := re.compile(rf"\s*({self._closer})").match(text, len(through)):  # The next role's, as in GLM.
+            return start, following.end()
+        raise CorpusError(
+            f"This chat template puts nothing after message {number + 1}, so a model would not learn to stop there. "
+            "Add the token that it should stop with to the end of tokenizer.chat_template, inside "
+            "{% if not add_generation_prompt %} and {% endif %}."
+        )
+
+    def _earlier_end(self, chat: Chat, number: int, text: str, start: int, through: str) -> int:
+        """Some templates give the last turn more, such as an empty thought, or another end token."""
+        closing = re.match(rf"\s*({self._closer})", self._around_content(chat, number)[2])
+        whole = through[start:].rpartition(closing[1])[0].strip() if closing else ""
+        closers = takewhile(lambda end: end.start() < len(through), self._closers.finditer(text, start))
+        if ends := [end for end in closers if (said := text[start : end.start()].strip()) and whole.endswith(said)]:
+            return ends[-1].end()
+        raise _untold(f"it renders message {number + 1} in another way once another follows")
+
+    def _start(self, chat: Chat, number: int, text: str) -> int:
+        prompt = self.text(chat[:number], True) if number and "add_generation_prompt" in self._template else None
+        if prompt is not None and text.startswith(prompt):
+            return len(prompt)
+        before, is_shown, _ = self._around_content(chat, number)
+        if is_shown and text.startswith(before):
+            return len(before)
+        if prompt is not None:  # It may open a thought, which earlier turns do not have.
+            tokens = self._closers.finditer(prompt, len(self.text(chat[:number])) + 1)
+            if starts := [token.start() for token in tokens if text.startswith(prompt[: token.start()])]:
+                return starts[-1]
+        raise _untold(f"it renders what precedes message {number + 1} in another way once more follows")
+
+    def _around_content(self, chat: Chat, number: int) -> tuple[str, str, str]:
+        is_text = isinstance(chat[number].get("content"), str | None)
+        stand_in = _CONTENT if is_text else [{"type": "text", "text": _CONTENT}]
+        return self.text([*chat[:number], {"role": "assistant", "content": stand_in}]).partition(_CONTENT)
 
 
 def _untold(why: str) -> CorpusError:

@@ -1,7 +1,7 @@
 """Turns packed rows into what a causal language model takes."""
 
 import operator
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Container, Mapping, MutableMapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +16,7 @@ from corpuspipes.datapipes._travelling import for_the_way
 
 _KNOWN = {"input_ids", "position_ids", "attention_mask", "labels"}
 _OF_THE_BATCH = ("use_cache", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
-_MARK = "corpuspipes_packed"
+_MARK, _LONGEST_NAME = "corpuspipes_packed_", 256
 
 
 def collate_packed(rows: Sequence[Any]) -> dict[str, Any]:
@@ -28,6 +28,7 @@ def collate_packed(rows: Sequence[Any]) -> dict[str, Any]:
 
     Args:
         rows: The rows. Their own `labels` are used if they have any, and their other keys are collated as torch does.
+            `source` and `target` become `sources` and `targets`, because transformers uses those two names itself.
 
     Example:
         >>> import corpuspipes as cp
@@ -52,8 +53,28 @@ def collate_packed(rows: Sequence[Any]) -> dict[str, Any]:
         if "attention_mask" in row and np.count_nonzero(row["attention_mask"]) < shape[1]:
             labels[number, np.equal(row["attention_mask"], 0)] = IGNORED
     batch = _batch(ids, positions, labels, *_bounds(starts.tolist(), *shape))
-    batch.update({key: default_collate([row[key] for row in rows]) for key in first if key not in _KNOWN})
+    others = [key for key in first if key not in _KNOWN]
+    batch.update({batch_key(key, first): _collated([row[key] for row in rows]) for key in others})
     return batch
+
+
+def batch_key(field: str, fields: Container[str]) -> str:
+    """transformers' losses have arguments of two of these names, which would break `model(**batch)`."""
+    key = {"source": "sources", "target": "targets"}.get(field, field)
+    if key != field and key in fields:
+        raise ValueError(f"A batch has the field {field!r} as {key!r}, and these records have both. Rename one.")
+    return key
+
+
+class Names(list[str]):
+    """A text for each row, such as its source. It goes wherever a batch's tensors go."""
+
+    def to(self, *args: Any, **kwargs: Any) -> "Names":
+        return self
+
+
+def _collated(values: list[Any]) -> Any:
+    return Names(values) if all(isinstance(value, str) for value in values) else default_collate(values)
 
 
 def _from_tables(rows: Sequence[tuple[Table, int]]) -> dict[str, Any]:
@@ -118,6 +139,10 @@ def before_dealing(collate: Callable[[Any], Any], records: Any) -> Any:
     if isinstance(batch, MutableMapping) and all(key in batch for key in (*_OF_THE_BATCH, "position_ids")):
         for key in _OF_THE_BATCH:
             del batch[key]
+        for key in [key for key, value in batch.items() if isinstance(value, Names)]:
+            if max(map(len, texts := [text.encode() for text in batch.pop(key)])) > _LONGEST_NAME:
+                raise ValueError(f"Accelerate deals only tensors, and {key!r} has a text of over {_LONGEST_NAME} bytes")
+            batch[_MARK + key] = torch.from_numpy(np.array(texts, f"S{_LONGEST_NAME}")[:, None].view(np.uint8))
         batch[_MARK] = torch.zeros(len(batch["position_ids"]), dtype=torch.uint8)
     return batch
 
@@ -128,4 +153,7 @@ def after_dealing(batch: Any) -> Any:
         bounds = _bounds(np.flatnonzero(positions == 0).tolist(), *positions.shape)
         whole = _batch(positions, positions, positions, *bounds)
         batch.update({key: whole[key].to(device) for key in _OF_THE_BATCH})
+        for key in [key for key in batch if key.startswith(_MARK)]:
+            texts = batch.pop(key).cpu().numpy().view(f"S{_LONGEST_NAME}").ravel()
+            batch[key.removeprefix(_MARK)] = Names(text.decode() for text in texts)
     return batch

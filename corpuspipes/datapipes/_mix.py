@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar
 from corpuspipes._arguments import at_least
 from corpuspipes._index import mixing
 from corpuspipes._ops.base import Node
-from corpuspipes._ops.mixing import Mix
+from corpuspipes._ops.mixing import Mix, Tag
 from corpuspipes._ops.shard import Epoch
 from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 
@@ -52,6 +52,7 @@ def mix(
     *,
     total: int | None = None,
     phases: Sequence[tuple[int, Weights]] | None = None,
+    tag: str | None = None,
 ) -> Mixture[T]:
     """Interleave seekable pipes evenly, in proportion to `weights`.
 
@@ -65,6 +66,7 @@ def mix(
         total: The number of records. A source that runs out starts again, in a new order if it is shuffled.
         phases: In place of `weights` and `total`, pairs of (records, weights) that follow each other. Each source
             goes on where it stopped, and one that a phase's dict leaves out rests.
+        tag: A field to add to each record, which must be a dict, with its source's name or number.
 
     Example:
         >>> import corpuspipes as cp
@@ -80,6 +82,8 @@ def mix(
             "Call save() or to_map_dataset() on one that cannot seek."
         )
     names, trees = list(sources), [pipe._tree for pipe in sources.values()]
+    if tag is not None:
+        trees = [Node(Tag(tag, name), tree) for name, tree in zip(names, trees, strict=True)]
     reorders = any(tree.varies for tree in trees)
     if total is None and phases is None:
         return Mixture(Node(Mix(names, _shares(weights, names, every=True), None, reorders), *trees), sources)

@@ -12,6 +12,7 @@ from torch.utils.data import default_collate
 from corpuspipes._arguments import at_least, one_of
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.documents import IGNORED
+from corpuspipes.datapipes._collate import Names, batch_key
 from corpuspipes.datapipes._travelling import for_the_way
 
 
@@ -20,8 +21,9 @@ def collate_padded(
 ) -> Callable[[Sequence[Any]], dict[str, Any]]:
     """A `collate_fn` that pads documents, or `tokenize`'s dicts, to the longest, as transformers' collators do.
 
-    The batch has `input_ids` and an `attention_mask`. `labels` that are lists are padded with -100, and any other field
-    with a value for each token with 0. A record's `label` becomes the batch's `labels`.
+    The batch has `input_ids` and an `attention_mask`. `labels` that are lists of ids are padded with -100, and any
+    other field with a value for each token with 0. A record's `label` becomes the batch's `labels`. So too
+    `source` and `target` become `sources` and `targets`.
 
     Args:
         pad: The id that fills up `input_ids`, such as `tokenizer.pad_token_id`.
@@ -68,10 +70,10 @@ def _padded(pad: int, side: str, multiple_of: int, records: Sequence[Any]) -> di
     for name in [name for name in names if name != "input_ids"]:
         column = [row[name] for row in rows]
         are_lists = name != "label" and all(isinstance(value, list | np.ndarray) for value in column)
-        if are_lists and (name == "labels" or _are_per_token(column, ids)):
-            batch[name] = filled(column, IGNORED if name == "labels" else 0)[0]
+        if are_lists and (_are_per_token(column, ids) if name != "labels" else _joined(column).dtype.kind != "f"):
+            batch[batch_key(name, names)] = filled(column, IGNORED if name == "labels" else 0)[0]
         else:
-            batch["labels" if name == "label" else name] = _stacked(name, column)
+            batch["labels" if name == "label" else batch_key(name, names)] = _stacked(name, column)
     return batch
 
 
@@ -98,4 +100,4 @@ def _stacked(name: str, column: list[Any]) -> Any:
     except (TypeError, ValueError, RuntimeError):
         if name in ("label", "labels"):
             raise CorpusError(f"Labels must be numbers, and are {column!r:.80}. Look each up with map().") from None
-        return column
+        return Names(column) if isinstance(column[0], str) else column

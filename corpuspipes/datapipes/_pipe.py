@@ -557,6 +557,7 @@ class Pipe(BasePipe[T_co]):
         max_length: int | None = None,
         keep: Keep = None,
         special_tokens: SpecialTokens = None,
+        date: str | None = None,
         fast: bool = True,
     ) -> Any:
         """Each chat as a dict: the `input_ids` of the tokenizer's chat template, and `labels` for what is learnt.
@@ -569,6 +570,7 @@ class Pipe(BasePipe[T_co]):
             max_length: Cut longer chats to this many tokens. One that has nothing left to learn is an error.
             keep: Fields to carry over, as for `tokenize`.
             special_tokens: What a special token becomes where a message spells it out, as for `tokenize`.
+            date: For a template that prints today's date, the one to print, as "2026-01-31".
             fast: As for `tokenize`.
 
         Example:
@@ -579,7 +581,8 @@ class Pipe(BasePipe[T_co]):
             >>> next(iter(pairs.tokenize_chat(tokenizer, messages=(0, 1))))
             {'input_ids': [100, 1, 68, 1], 'labels': [-100, -100, 68, 1]}
         """
-        return self._then(Tokenize(Chats(tokenizer, messages, train_on, max_length, keep, special_tokens, fast)))
+        chats = Chats(tokenizer, messages, train_on, max_length, keep, special_tokens, date, fast)
+        return self._then(Tokenize(chats))
 
     @form
     def pack(
@@ -639,6 +642,7 @@ class Pipe(BasePipe[T_co]):
         executor: Executor | None = None,
         check: bool = True,
         overwrite: bool = False,
+        append: bool = False,
     ) -> "Records[T_co]":
         """Write the records to `folder`, unless they are there already, and return them as a seekable pipe.
 
@@ -652,6 +656,7 @@ class Pipe(BasePipe[T_co]):
             executor: Any `concurrent.futures.Executor`, to do the work in their place.
             check: With False, recompute no sample of what is saved. That is for functions that draw random numbers.
             overwrite: Save anew if the folder does not match. One that matches is kept.
+            append: If the chain has more files than the folder, add their records after the others.
 
         Example:
             >>> import corpuspipes as cp
@@ -661,7 +666,8 @@ class Pipe(BasePipe[T_co]):
         """
         from corpuspipes._saving.folder import save  # It needs Arrow, which is slow to import.
 
-        save(self._tree, self._settings.seed or 0, local_folder(folder), version, workers, executor, check, overwrite)
+        options = version, workers, executor, check, overwrite, append
+        save(self._tree, self._settings.seed or 0, local_folder(folder), *options)
         return Records(Node(Load(folder, self._tree.vocabulary)))
 
     @form

@@ -133,7 +133,7 @@ def test_a_state_follows_the_data_and_not_its_path(file):
     state = loader_of(file(text, "here").read_lines()).state_dict()
     assert loader_of(file(text, "there").read_lines(spacing=4), state=state).state_dict() == state
     edited = file(text[:20_000] + "x" + text[20_001:]).read_lines()
-    with pytest.raises(cp.StateError, match=f"{state['data']}.*{loader_of(edited).state_dict()['data']}"):
+    with pytest.raises(cp.StateError, match="the data has 1 file that changed or vanished"):
         loader_of(edited, state=state)
 
 
@@ -152,8 +152,8 @@ def test_foreign_states_are_refused_with_both_values(numbers):
     for other, changes, options, message in [
         (pipe, {}, {"seed": 6}, "seed=5.*seed=6"),
         (pipe, {}, {"shuffle": False}, "shuffle=True.*shuffle=None"),
-        (pipe.skip(1), {}, {}, "records=20.*records=19"),
-        (pipe.shuffle(seed=1), {}, {}, "data="),
+        (pipe.skip(1), {}, {}, "had 20 records and has 19"),
+        (pipe.shuffle(seed=1), {}, {}, "has other stages or options"),
         (pipe, {"version": 3}, {}, "version=3.*version=2"),
         (pipe, {"position": 21}, {}, "damaged"),
     ]:

@@ -167,3 +167,58 @@ def test_truncation_and_what_cannot_be_learnt(file):
         list(chats_of(file, CHATS).tokenize_chat(counting))
     with pytest.raises(ValueError, match="chat_template"):
         chats.tokenize_chat(published.tokenizer("gpt2"))
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (
+            each(HEAD + "{{ m.content }}{{ '<|endoftext|>' if loop.last and m.role != 'user' else '" + END + "' }}"),
+            ["a" + END, "Café, 東京!<|endoftext|>"],
+        ),
+        (
+            each(HEAD + "{{ m.content }}" + END, PROMPT.replace("{% endif", "{% else %}<|endoftext|>{% endif")),
+            ["a" + END, f"Café, 東京!{END}<|endoftext|>"],
+        ),
+        (
+            each(
+                HEAD + "{{ '<repo_name>' if loop.last and m.role != 'user' else '' }}{{ m.content }}" + END,
+                PROMPT.replace("\n", "\n<repo_name>"),
+            ),
+            ["a" + END, "Café, 東京!" + END],
+        ),
+        (
+            each(HEAD + "{{ m.content }}", PROMPT.replace("{% endif", "{% else %}<|im_start|>{% endif")),
+            ["a<|im_start|>", "Café, 東京!<|im_start|>"],
+        ),
+    ],
+    ids=["another end token", "a token more", "an open thought", "the next role's token"],
+)
+def test_templates_whose_last_turn_differs(file, template, expected):
+    tokenizer = with_template(template)
+    (found,) = chats_of(file, CHATS[1:2]).tokenize_chat(tokenizer)
+    assert learnt(tokenizer, found) == expected
+
+
+def test_a_turn_that_nothing_ends(file):
+    tokenizer = with_template(each(HEAD + "{{ m.content }}"))
+    assert learnt(tokenizer, next(iter(chats_of(file, CHATS[2:]).tokenize_chat(tokenizer)))) == [
+        "assistant<|im_start|>"
+    ]
+    with pytest.raises(cp.CorpusError, match="nothing after message 2"):
+        list(chats_of(file, CHATS[:1]).tokenize_chat(tokenizer))
+
+
+def test_what_a_template_is_told(file, tmp_path):
+    turns = each(HEAD + "{{ m.content }}" + END)
+    tokenizer = with_template("{{ strftime_now('%d %b %Y') }} {{ mood }} {{ tools }}" + turns)
+    chat = [CHATS[0][0], {"role": "tool", "content": {"degrees": 22}}, CHATS[0][1]]
+    chats = chats_of(file, [{"messages": chat, "tools": "", "chat_template_kwargs": {"mood": "calm"}}])
+    (today,) = chats.tokenize_chat(tokenizer)
+    assert today["input_ids"] == tokenizer.apply_chat_template(chat, mood="calm")["input_ids"]
+    (then,) = chats.tokenize_chat(tokenizer, date="2020-01-31").save(tmp_path / "saved")
+    assert tokenizer.decode(then["input_ids"]).startswith("31 Jan 2020 calm None")
+    with pytest.raises(cp.CorpusError, match=r"Then: .*date='2020-01-31'"):
+        chats.tokenize_chat(tokenizer).save(tmp_path / "saved")
+    with pytest.raises(cp.CorpusError, match=r"Record 0 of .*'tools' is a text and no JSON"):
+        list(chats_of(file, [{"messages": chat, "tools": "none"}]).tokenize_chat(tokenizer))

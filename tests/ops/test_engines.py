@@ -109,3 +109,8 @@ def test_workers_do_not_wait_for_threads_that_the_fork_lost(texts, tmp_path, mon
     published.tokenizer("gpt2")
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")
     assert python("-c", _FORKS, tmp_path / "texts.jsonl", cwd=ROOT).stdout == "done\n"
+
+
+def test_a_text_that_only_the_users_tokenizer_takes(file):
+    tokenizer, texts = published.tokenizer("chat"), ["a\x04b", "plain"]
+    assert list(file(json.dumps(texts), "t.json").read_json().tokenize(tokenizer)) == tokenizer(texts)["input_ids"]

@@ -196,4 +196,6 @@ def test_other_fields_of_a_padded_batch():
         "weights": [[0.5, 1], [2, 0]],
         "score": [0.5, 1.5],
     }
+    vectors = [{"input_ids": [1], "labels": [0.5, 1.0]}, {"input_ids": [2, 3, 4], "labels": [1.0, 0.0]}]
+    assert cp.collate_padded(multiple_of=8)(vectors)["labels"].tolist() == [[0.5, 1], [1, 0]]
     assert cp.collate_padded()([[], [4]])["input_ids"].tolist() == [[0], [4]]

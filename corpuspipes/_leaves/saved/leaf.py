@@ -246,20 +246,24 @@ class _Batches(Concat[Any]):
 
 class Folder(NamedTuple):
     records: Index[Any]
+    parts: list[list[BatchLeaf]]
+    jobs: int
     holds_tokens: bool
     vocabulary: bytes
 
 
-def open_folder(folder: Path, content: str | None = None) -> Folder:
-    """`content` is the digest of the records' identity at an earlier opening."""
+def open_folder(folder: Path, earlier: tuple[int, str] | None = None) -> Folder:
+    """`earlier` is the number of jobs and the digest of their records at a first opening. An append adds more."""
     manifest = _manifest(folder)
-    if content is None and (problem := missing_part(folder, manifest)):
+    if earlier is None and (problem := missing_part(folder, manifest)):
         raise CorpusError(f"{folder} is not whole: {problem}. Copy it again, or save with overwrite=True.")
-    openers = (_Opener(folder, part) for part in manifest.parts)
-    index = _Batches(*(BatchLeaf(opener, *each) for opener in openers for each in enumerate(opener.part.batches)))
-    if content is not None and content != digest(index.identity()):
+    jobs = earlier[0] if earlier else len(manifest.samples)
+    openers = [_Opener(folder, part) for part in manifest.parts if not earlier or part.job < jobs]
+    parts = [[BatchLeaf(opener, *each) for each in enumerate(opener.part.batches)] for opener in openers]
+    index = _Batches(*(leaf for part in parts for leaf in part))
+    if earlier is not None and earlier[1] != digest(index.identity()):
         raise FileChanged(f"{folder} was saved anew after it had been loaded. Load it again.")
-    return Folder(index, all(part.types() for part in manifest.parts), manifest.vocabulary)
+    return Folder(index, parts, jobs, all(opener.part.types() for opener in openers), manifest.vocabulary)
 
 
 def _manifest(folder: Path) -> Manifest:

@@ -31,6 +31,10 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     batches: tuple[Batch, ...]
     fields: dict[str, str | None] = {}  # Of dicts with `input_ids`: the type of each that has a number for each token.
 
+    @property
+    def job(self) -> int:
+        return int(self.file.split("-")[1])
+
     def types(self) -> dict[str, str | None]:
         """Nothing unless its records are documents."""
         return {"input_ids": self.token_type} if self.token_type else self.fields
@@ -73,6 +77,7 @@ class Recipe(_Stamped, frozen=True):
     steps: tuple[str, ...]
     cuts: tuple[Cut, ...]
     code: dict[str, str] = {}  # Hashes of users' functions, and of the values that they name.
+    appended: tuple[tuple[str, ...], ...] = ()  # The lines of the files that each append added. Their jobs come last.
 
 
 def stored(path: Path, kind: type[T]) -> T | None:
