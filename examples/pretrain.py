@@ -4,7 +4,10 @@
     torchrun --nproc-per-node 2 examples/pretrain.py --output run --steps 300 --web 'c4/*.json.gz' --wiki 'wiki/*.zst'
 
 It needs transformers. A shard is JSON lines with a "text". Without shards it makes some up. Run the same command
-again, on any number of ranks that divides the batch, to go on from run/checkpoint.pt.
+again, on any number of ranks that divides the batch, to go on from run/checkpoint.pt. To go on with other weights,
+another source or more shards, add --allow-changes:
+
+    python examples/pretrain.py --output run --weights web=5 wiki=1 code=2 --allow-changes
 """
 
 import argparse
@@ -23,13 +26,15 @@ import corpuspipes as cp
 WORDS = {
     "web": "click here to read more about the best new offers today",
     "wiki": "the river is a town and county in north of capital",
+    "code": "def return self import if else for in range print None",
 }
+DOCUMENTS = {"web": 400, "wiki": 40, "code": 100}
 
 
-def made_up_shards(folder, name, documents):
+def made_up_shards(folder, name):
     pick = random.Random(name)
     for shard in range(2):
-        texts = (" ".join(pick.choices(WORDS[name].split(), k=pick.randint(1, 30))) for _ in range(documents))
+        texts = (" ".join(pick.choices(WORDS[name].split(), k=pick.randint(1, 30))) for _ in range(DOCUMENTS[name]))
         lines = "".join(json.dumps({"text": text}) + "\n" for text in texts)
         if not (path := folder / f"{name}-{shard}.jsonl.gz").exists():
             path.with_suffix(".part").write_bytes(gzip.compress(lines.encode(), mtime=0))
@@ -45,15 +50,15 @@ def as_bytes(text):
 
 
 def training_rows(arguments, tokenizer, eos):
-    """Only the first run tokenises, and its ranks share that work. The last fifth of training has more of the wiki."""
-    sources = {}
-    for name in ("web", "wiki"):
+    """Only new shards are tokenised, and the ranks share that work. The last fifth of training has equal weights."""
+    sources, weights = {}, dict(arguments.weights)
+    for name in weights:
         shards = getattr(arguments, name) or arguments.output / f"{name}-*.jsonl.gz"
         texts = cp.files(shards).read_jsonl(columns="text")
-        tokens = texts.filter(keep).tokenize(tokenizer, eos=eos).save(arguments.output / name, version="1")
-        sources[name] = tokens.pack(arguments.length)
+        tokens = texts.filter(keep).tokenize(tokenizer, eos=eos)
+        sources[name] = tokens.save(arguments.output / name, version="1", append=True).pack(arguments.length)
     rows, last = arguments.steps * arguments.global_batch_size, arguments.steps // 5 * arguments.global_batch_size
-    return cp.mix(sources, phases=[(rows - last, {"web": 9, "wiki": 1}), (last, {"web": 1, "wiki": 1})])
+    return cp.mix(sources, phases=[(rows - last, weights), (last, dict.fromkeys(weights, 1))])
 
 
 def tiny_model(vocabulary, length):
@@ -68,16 +73,22 @@ def train(arguments):
         raise SystemExit(f"{ranks} ranks cannot share a batch of {arguments.global_batch_size} evenly.")
     if rank == 0:
         arguments.output.mkdir(parents=True, exist_ok=True)
-        for name, documents in (("web", 400), ("wiki", 40)):
+        for name, _ in arguments.weights:
             if not getattr(arguments, name):
-                made_up_shards(arguments.output, name, documents)
+                made_up_shards(arguments.output, name)
     if ranks > 1:
         dist.barrier()
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.tokenizer) if arguments.tokenizer else as_bytes
     eos, vocabulary = (tokenizer.eos_token_id, len(tokenizer)) if arguments.tokenizer else (256, 257)
     rows = training_rows(arguments, tokenizer, eos)
-    loader = cp.ResumableLoader(rows, arguments.global_batch_size // ranks, shuffle=True, collate_fn=cp.collate_packed)
+    loader = cp.ResumableLoader(
+        rows,
+        arguments.global_batch_size // ranks,
+        shuffle=True,
+        collate_fn=cp.collate_packed,
+        allow_changes=arguments.allow_changes,
+    )
     model = tiny_model(vocabulary, arguments.length)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     parts = {"loader": loader, "model": model, "optimizer": optimizer}
@@ -103,14 +114,23 @@ def train(arguments):
             torch.save(state, checkpoint.with_suffix(".part"))
             checkpoint.with_suffix(".part").replace(checkpoint)
     if rank == 0:
-        print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}, on {rows.usage()}")
+        print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}, on {loader.usage()}")
+
+
+def weight(word):
+    name, _, number = word.partition("=")
+    if name not in WORDS:
+        raise argparse.ArgumentTypeError(f"the sources are {', '.join(WORDS)}")
+    return name, float(number)
 
 
 def parse(words=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--web", help="a glob of shards")
-    parser.add_argument("--wiki", help="a glob of shards")
+    for name in WORDS:
+        parser.add_argument(f"--{name}", help="a glob of shards")
+    parser.add_argument("--weights", type=weight, nargs="+", default=[("web", 9), ("wiki", 1)], metavar="NAME=WEIGHT")
+    parser.add_argument("--allow-changes", action="store_true", help="go on although the data has changed")
     parser.add_argument("--tokenizer", help="a name or folder for transformers (default: a token for each byte)")
     parser.add_argument("--length", type=int, default=64, help="tokens in a row")
     parser.add_argument("--steps", type=int, default=100)

@@ -8,6 +8,7 @@ from functools import cache, cached_property, partial
 from itertools import accumulate
 from typing import Any, cast
 
+import msgspec
 import numpy as np
 
 from corpuspipes._errors import StateError
@@ -90,6 +91,7 @@ class Course:
     def __init__(self, program: Program, plans: Plans, history: History) -> None:
         """`history` tells how the positions before each change were dealt."""
         self.program, self.plans, self._history = program, plans, history
+        self._legs = list[_Leg]()  # The first changes, if they have been worked out already.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Course, (self.program, self.plans, self._history)
@@ -101,7 +103,18 @@ class Course:
     def usage(self, epoch: int, position: int, history: History) -> Counter[Name]:
         return self._read_until(self._leg_at(epoch, position), position, history).used
 
-    def first_difference(self, plan: Plan, epoch: int, position: int) -> int:
+    def then(self, plan: Plan, epoch: int, position: int) -> "Course":
+        """The same, where that plan is made here."""
+        plan = msgspec.structs.replace(
+            plan, epoch=epoch, start=self._first_difference(plan, epoch, position), made=position
+        )
+        course = Course(
+            self.program, msgspec.structs.replace(self.plans, plans=[*self.plans.plans, plan]), self._history
+        )
+        course._legs = self._changes
+        return course
+
+    def _first_difference(self, plan: Plan, epoch: int, position: int) -> int:
         """Up to where this epoch can go on as it is, if `plan` takes over here."""
         old = self._leg_at(epoch, position)
         is_counted = all(one.phases and one.phases[0][0] is not None for one in (old.plan, plan))
@@ -126,8 +139,8 @@ class Course:
 
     @cached_property
     def _changes(self) -> list[_Leg]:
-        legs = list[_Leg]()
-        for number, plan in enumerate(self.plans.plans[1:], 1):
+        legs = self._legs.copy()
+        for number, plan in list(enumerate(self.plans.plans))[len(legs) + 1 :]:
             before = self._in_epoch(legs[-1], plan.epoch) if legs else self._first(plan.epoch)
             then = self._read_until(before, plan.start, self._history)
             supplies, room = dict(then.supplies), dict(then.room)

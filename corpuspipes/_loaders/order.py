@@ -33,8 +33,11 @@ class Order:
 
     def following(self, plans: Plans, history: History) -> "Order":
         """The same program, in a run with that past."""
+        return self._on(Course(self._program, plans, history))
+
+    def _on(self, course: Course) -> "Order":
         order = Order(self.tree, self.asked, self.seed)
-        order._program, order._loaded = self._program, Course(self._program, plans, history)
+        order._program, order._loaded = self._program, course
         vars(order)["_identity"] = self._identity
         return order
 
@@ -52,10 +55,9 @@ class Order:
         place, earlier = (cursor.epoch, cursor.position), plans.until(cursor.epoch, cursor.position)
         later, changes = self._program.after_plans(earlier)
         plan = later.plans.pop()
-        start = Course(self._program, later, cursor.history).first_difference(plan, *place)
-        later.plans.append(msgspec.structs.replace(plan, epoch=cursor.epoch, start=start, made=cursor.position))
+        course = Course(self._program, later, cursor.history).then(plan, *place)
         is_whole = len(earlier.plans) == len(plans.plans)
-        return self.following(later, cursor.history), changes if is_whole else self._program.after_plans(plans)[1]
+        return self._on(course), changes if is_whole else self._program.after_plans(plans)[1]
 
     def after_older(self, older: "Order", cursor: Cursor) -> "Order":
         """The same, in a run whose present epoch has that order of an earlier release."""

@@ -138,6 +138,8 @@ def test_a_hugging_face_dataset_lies_over_the_saved_files(documents, tmp_path):
         saved.take(9).map(lambda one: one["input_ids"]).save(tmp_path / "ids", "1").to_hf_dataset()["input_ids"]
         == DOCUMENTS[:9]
     )
+    both = saved.take(3).save(tmp_path / "narrow") + saved
+    assert list(both.to_hf_dataset()) == list(both)
     unlike = saved.take(9).map(lambda one: {"a": one["input_ids"][0] if one["input_ids"][0] % 2 else "x"})
     for pipe, problem in (
         (unlike, "after the last map"),

@@ -108,3 +108,40 @@ def test_a_half_saved_folder_is_finished_and_keeps_its_parts(folder):
     assert list(half_saved(folder).save(folder / "half", version="1")) == list(iter(half_saved(folder)))
     assert 1 < len(parts) < len(list((folder / "half").glob("*.arrow")))
     assert parts.items() <= contents(folder / "half").items()
+
+
+@pytest.mark.parametrize("name", ["map", "shuffle", "blocks", "mix", "mix, total", "mix, phases"])
+def test_a_state_can_be_changed_once_it_has_been_resumed(name, folder, tmp_path):
+    """A new file joins every source. One source of a mix gives texts, and the other numbers."""
+    for number, stored in enumerate(EXPECTED["states"][name]):
+        own = shutil.copytree(folder / "sources", tmp_path / str(number) / "sources").parent
+
+        def rest(state, own=own, stored=stored):
+            options = {"seed": 5, "collate_fn": list, "allow_changes": True}
+            loader = cp.ResumableLoader(made(CHAINS, name, own), 2, stored["shuffle"], **options)
+            loader.load_state_dict(state)
+            return loader.state_dict(), [record for batch in loader for record in batch]
+
+        (migrated, unchanged), (_, epoch) = rest(stored["state"]), rest(stored["state"] | {"position": 1})
+        (own / "sources/numbers-9.txt").write_text("".join(f"{new}\n" for new in range(1000, 1020)))
+        with pytest.raises(cp.StateError, match="once it has been resumed as it was"):
+            rest(stored["state"])
+        changed = rest(migrated)[1]
+        old = [record for record in changed if int(record) < 1000]
+        assert len(old) < len(changed)
+        if name.startswith("mix"):
+            seen = {record for record in epoch[: len(epoch) - len(unchanged)] if isinstance(record, str)}
+            lines = [record for record in changed if isinstance(record, str)][: 100 - len(seen)]
+            assert lines and len({*seen, *lines}) == len(seen) + len(lines)
+        else:
+            assert sorted(old) == sorted(unchanged) and len(changed) == len(old) + 20
+
+
+@pytest.mark.parametrize("name", ["map", "filter, map", "tokenize"])
+def test_a_folder_is_appended_to(name, folder, tmp_path):
+    shutil.copytree(folder / "sources", tmp_path / "sources")
+    old = list(cp.load(saved := shutil.copytree(folder / "saved" / name, tmp_path / "saved")))
+    (tmp_path / "sources/numbers-9.txt").write_text("1001\n1003\n")
+    for _ in range(2):
+        longer = list(made(CHAINS, name, tmp_path).save(saved, version="1", append=True))
+        assert longer == list(made(CHAINS, name, tmp_path)) and longer[:-2] == old

@@ -105,6 +105,8 @@ def test_positions_eos_and_a_limit_for_each_side(rows, tmp_path):
     ended.save(tmp_path / "saved")
     with pytest.raises(cp.CorpusError, match="max_length=5"):
         rows.tokenize(t5, t5.eos_token_id, text="text", keep={"class": "label"}, max_length=5).save(tmp_path / "saved")
+    with pytest.raises(ValueError, match="token_type_ids"):
+        rows.tokenize(published.tokenizer("bert"), text=("text", "other"), keep={"token_type_ids": "label"})
     with pytest.raises(ValueError, match="leaves no room"):
         list(rows.tokenize(published.tokenizer("bert"), text="text", max_length=2))
 
