@@ -1,11 +1,11 @@
 """The order of a run that has changed. From its plans it works out what each source had given at each change."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache, cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import msgspec
@@ -80,11 +80,11 @@ class _Leg:
                 used[source.name] += count
         return replace(self, supplies=supplies, room=room, used=used)
 
-    def shares(self) -> Iterator[tuple[int, dict[Name, Fraction]]]:
-        """Where each stage ends, and each source's share of it."""
+    def shares(self) -> Iterator[tuple[int, list[tuple[Name, str, Fraction]]]]:
+        """Where each stage ends, and the name, the mark and the share of each source in it."""
         for end, (_, weights) in zip(self.bounds[1:], self.stages, strict=True):
             pairs = zip(self.plan.sources, weights, strict=True)
-            yield end, {source.name: weight / sum(weights) for source, weight in pairs if weight}
+            yield end, [(source.name, source.mark, weight / sum(weights)) for source, weight in pairs if weight]
 
 
 class Course:
@@ -100,8 +100,15 @@ class Course:
         """That epoch's order: as it is now, or as it was when this position was read."""
         return self.program.finished(self._index(self._leg_at(epoch, position)))
 
-    def usage(self, epoch: int, position: int, history: History) -> Counter[Name]:
-        return self._read_until(self._leg_at(epoch, position), position, history).used
+    def usage(self, epoch: int, position: int, history: History) -> dict[Name, tuple[int, float]]:
+        """Each source's records, and its passes by the size that it had as it gave them."""
+        now = self._read_until(self._leg_at(epoch, position), position, history)
+        counts = [Counter[Name](), *(leg.used for leg in self._changes[: now.number]), now.used]
+        passes = defaultdict[Name, Fraction](Fraction)
+        for plan, (before, after) in zip(self.plans.plans, pairwise(counts), strict=False):
+            for source in plan.sources:
+                passes[source.name] += Fraction(after[source.name] - before[source.name], source.size or 1)
+        return {name: (now.used[name], float(count)) for name, count in passes.items()}
 
     def then(self, plan: Plan, epoch: int, position: int) -> "Course":
         """The same, where that plan is made here."""
@@ -118,9 +125,7 @@ class Course:
         """Up to where this epoch can go on as it is, if `plan` takes over here."""
         old = self._leg_at(epoch, position)
         is_counted = all(one.phases and one.phases[0][0] is not None for one in (old.plan, plan))
-        kept = [source for source in plan.sources if old.plan.source(source.name)]
-        is_alike = _marks(kept) == _marks(old.plan.sources) and plan.is_laned == old.plan.is_laned
-        if not (is_counted and is_alike) or self._is_older(old):
+        if not is_counted or plan.is_laned != old.plan.is_laned or self._is_older(old):
             return position
         ahead, reached = list(replace(old, plan=plan, start=position).shares()), position
         for end, shares in old.shares():
@@ -277,10 +282,6 @@ def _going_on(whole: Supply, source: Source, epoch: int, count: int) -> Supply:
 def _mixed(leg: _Leg, supply: Callable[[int, int], Index[Any]]) -> Index[Any]:
     sizes = [Absent(source.size, "") for source in leg.plan.sources]
     return Phases(sizes, leg.stages, [source.name for source in leg.plan.sources], supply)
-
-
-def _marks(sources: Sequence[Source]) -> list[tuple[Name, str]]:
-    return [(source.name, source.mark) for source in sources]
 
 
 class _From(Routed[Any]):

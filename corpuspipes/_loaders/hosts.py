@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 VARYING = "Its documents are shuffled before they are packed or bucketed. Give that shuffle a seed=, or pack first."
+STATE = "corpuspipes_loader"  # Its key in a checkpoint of Trainer.
 _MARK, _ORDERS = "corpuspipes", 2
 
 
@@ -43,12 +44,21 @@ class Running(NamedTuple):
     evaluating: Host | None
 
     def mark_orders(self) -> None:
-        """Trainer's checkpoints hold nothing of ours. From now on they name the version of their orders."""
+        """From now on Trainer's checkpoints name the version of their orders."""
         self.training.state.stateful_callbacks[_MARK] = _ORDERS
 
     def has_older_orders(self) -> bool:
         """Of a run that resumes inside an epoch."""
         return self.training is not None and _MARK not in self.training.state.stateful_callbacks
+
+    def loader(self) -> object:
+        """The one that it trains on."""
+        return self.training and self.training.callback_handler.train_dataloader
+
+    def take_state(self) -> dict[str, Any] | None:
+        """That loader's, once, if the run resumes."""
+        state: dict[str, Any] | None = self.training.state.stateful_callbacks.pop(STATE, None)
+        return None if self.training.args.ignore_data_skip else state
 
 
 running: ContextVar[Running | None] = ContextVar("running", default=None)

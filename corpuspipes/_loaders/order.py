@@ -1,6 +1,5 @@
 """The global order of each epoch."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,7 @@ from corpuspipes._index.base import Index
 from corpuspipes._index.graph import fingerprint
 from corpuspipes._index.shuffling import within_fences
 from corpuspipes._loaders.course import Course
-from corpuspipes._loaders.plans import Name, Plans
+from corpuspipes._loaders.plans import Plans
 from corpuspipes._loaders.program import Program
 from corpuspipes._loaders.state import Cursor, History
 from corpuspipes._migrations import OlderEpoch
@@ -84,9 +83,11 @@ class Order:
     def plans_text(self) -> str:
         return self.plans.text()
 
-    def usage(self, cursor: Cursor) -> Counter[Name]:
-        course = self._loaded or Course(self._program, self.plans, cursor.history)
-        return course.usage(cursor.epoch, cursor.position, cursor.history)
+    def usage(self, cursor: Cursor) -> dict[Any, tuple[int, float]]:
+        course, mix = self._loaded or Course(self._program, self.plans, cursor.history), self._program.mix
+        names = {mix.key(number): name for number, name in enumerate(mix.names)} if mix else {}
+        used = dict.fromkeys(names, (0, 0.0)) | course.usage(cursor.epoch, cursor.position, cursor.history)
+        return {names.get(key, key): value for key, value in used.items()}
 
     def open(self, epoch: int, position: int | None = None) -> Index[Any]:
         """With a `position`, as it was when that was read."""

@@ -91,7 +91,7 @@ def differences(old: Plan, new: Plan) -> Iterator[str]:
     """Of the sources' names, the weights and the lengths, in the user's words."""
     then, now = ([source.name for source in plan.sources] for plan in (old, new))
     yield from (f"{called(name, new)} was added" for name in now if name not in then)
-    yield from (f"{called(name, old)} was removed" for name in then if name not in now)
+    yield from (f"{called(name, old)} was removed, or has the weight 0" for name in then if name not in now)
     if [name for name in then if name in now] != [name for name in now if name in then]:
         yield "the sources are listed in another order"
     before, after = old.phases or [], new.phases or []

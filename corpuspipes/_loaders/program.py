@@ -1,5 +1,6 @@
 """A loader's pipe as a run sees it: sources by name, which are mixed or else are one, and the stages after them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -19,6 +20,9 @@ from corpuspipes._ops.cutting import EvenShards
 from corpuspipes._ops.mixing import Mix, Passes, renews
 from corpuspipes._ops.ordering import SetShuffle, Shuffle
 from corpuspipes._ops.shard import Epoch, Run
+from corpuspipes._ops.sources import Load
+
+_BURIED = ". It holds a mix, which can change only where no cut, pack, zip, seeded shuffle or other mix follows it"
 
 
 class Program:
@@ -102,6 +106,7 @@ class Program:
             raise StateError("it was a mix, and is none" if self.mix is None else "it was no mix, and is one")
         if old.is_laned and any(index.fences() for _, index in self._described):
             raise StateError("a source has phases of its own, and is shuffled by blocks")
+        self._refuse_renamed(plans)
         files = [listed for listed in plans.files if listed.source not in self.sources]
         changes, sources = list(differences(old, self.plan)), []
         for name in self.sources:
@@ -111,9 +116,25 @@ class Program:
             if (before := plans.latest(source.name)) is not None:
                 more = sum(one.since.count(number) for one in files if one.source == source.name)
                 source = self._since(before, source, known, more)
-                changes += [f"{called(source.name, old)} has {_files(more, 'more ')}"] * bool(more)
+                changes += [f"{called(source.name, old)} has {self._files(source.name, more, 'more ')}"] * bool(more)
             sources.append(source)
         return Plans([*plans.plans, msgspec.structs.replace(self.plan, sources=sources)], files, plans.older), changes
+
+    def _refuse_renamed(self, plans: Plans) -> None:
+        """Under another name a source would begin again."""
+        had = defaultdict[Name, set[str]](set)
+        for listed in plans.files:
+            had[listed.source].update(listed.marks)
+        has = {name: set[str]().union(*lists) for name, lists in self.files.items()}
+        for old in [plans.latest(name) for name, marks in had.items() if not marks <= has.get(name, set())]:
+            assert old
+            for new in self.plan.sources:
+                is_same = new.mark == old.mark or had[old.name] < has[new.name]
+                if is_same and not had[old.name] <= had.get(new.name, set()):
+                    raise StateError(
+                        f"{called(new.name, self.plan)} is what {called(old.name, self.plan)} was, and a source is "
+                        f"known by its name or its place in a list. In a dict, give it the key {old.name!r}"
+                    )
 
     def _matched(self, name: Name, plans: Plans, number: int) -> Iterator[Files]:
         """Each old file must be there still, and in its order. New ones may stand anywhere among them."""
@@ -130,7 +151,11 @@ class Program:
                 found += is_old
             if found < len(old.marks):
                 lost = len(set(old.marks) - set(marks))
-                fate = f"has {_files(lost)} that changed or vanished" if lost else "has its files in another order"
+                fate = (
+                    f"has {self._files(name, lost)} that changed or vanished"
+                    if lost
+                    else "has its files in another order"
+                )
                 raise StateError(f"{called(name, self.plan)} {fate}")
             yield Files(name, marks, since)
 
@@ -140,12 +165,18 @@ class Program:
         same = self.described(name, older)[0] if older else now
         if same.mark != before.mark:
             sizes = f"had {before.size:,} records and has {same.size:,}"
-            raise StateError(f"{who} {sizes if same.size != before.size else 'has other stages or options'}")
+            problem = f"{who} {sizes if same.size != before.size else 'has other stages or options'}"
+            is_buried = any(isinstance(node.op, Mix) for node in self.sources[name].walk())
+            raise StateError(problem + _BURIED * is_buried)
         try:
             new = self.over_files(plans, name, number, only_new=True) if more else None
         except StateError as error:
-            raise StateError(f"{who} has {_files(more, 'more ')}, and {error}") from None
+            raise StateError(f"{who} has {self._files(name, more, 'more ')}, and {error}") from None
         return msgspec.structs.replace(now, added=_length(new) if new else 0)
+
+    def _files(self, name: Name, count: int, kind: str = "") -> str:
+        is_saved = all(isinstance(op, Load) for op in growing.listings(self.sources[name]))
+        return f"{count:,} {kind}{'saved part' if is_saved else 'file'}{'s' * (count != 1)}"
 
 
 def _keeps_turns(op: Op) -> bool:
@@ -158,7 +189,3 @@ def _length(tree: Node) -> int:
         return len(tree.open(Epoch(0)))
     except NothingLeft:  # Too few tokens for a row are left out, as the user has asked.
         return 0
-
-
-def _files(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}file{'s' * (count != 1)}"

@@ -110,6 +110,7 @@ class ResumableLoader(Generic[T]):
         self._host = Host()
         self._pass: object = None
         self._agreed = self._has_skipped = False
+        self._resumed_in: object = None  # The run of Trainer whose checkpoint has given the state.
         self._last_epoch: int | None = None  # Of the latest loop.
         self._promised: int | None = None  # The records for which `len` first answered.
 
@@ -155,8 +156,23 @@ class ResumableLoader(Generic[T]):
             >>> len(list(loader)), loader.epoch
             (3, 4)
         """
-        # Trainer counts an epoch's batches from its start, also when it trains a second time.
-        self._cursor.turn_to(at_least(0, "epoch", epoch), rewind=running.get() is not None)
+        if (run := running.get()) and run.loader() is self and (stored := run.take_state()):
+            self.load_state_dict(stored)
+            self._resumed_in = run
+        if self._runs_on():
+            self._cursor.taken = 0
+        else:  # Trainer counts an epoch's batches from its start, also when it trains a second time.
+            self._cursor.turn_to(at_least(0, "epoch", epoch), rewind=run is not None)
+
+    def _runs_on(self) -> bool:
+        """Whether a trainer's count has lost track. Each of its epochs then takes the next batches, whatever ours."""
+        run, is_off = running.get(), self._cursor.skipped or self._readers.order.has_changed
+        if run and run.loader() is self:
+            return is_off or self._resumed_in is run
+        return is_off and (fit := self.sampler.fit and self.sampler.fit()) is not None and not fit.overfitting
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_resumed_in": None}
 
     @cached_property
     def sampler(self) -> EpochSampler:
@@ -174,7 +190,7 @@ class ResumableLoader(Generic[T]):
     def __len__(self) -> int:
         """This rank's batches in the whole of the epoch that it stands in."""
         self._promised = self._promised or self._length()
-        return self._dealer().count(0, self._length())
+        return self._dealer().count(0, self._promised if self._runs_on() else self._length())
 
     def _length(self) -> int:
         return self._order.length(self._cursor.epoch)
@@ -196,7 +212,9 @@ class ResumableLoader(Generic[T]):
         self._require(self._pass is this_pass)
         self._cursor.start_loop(self._unfinished)
         epoch = self.epoch
-        while (yield from self._from_here(this_pass)) and self.epoch == epoch:
+        while ((yield from self._from_here(this_pass)) and self.epoch == epoch) or (
+            self._pass is this_pass and self._runs_on() and self._batches_left()
+        ):
             pass
 
     def _from_here(self, this_pass: object) -> Generator[Any, None, bool]:
@@ -218,7 +236,7 @@ class ResumableLoader(Generic[T]):
         lanes = history.layouts(epoch) if self._is_laned() else ()
         if lanes:  # A state has one number of workers, which must hold for every rank.
             self._ranks.agree(self.dataset, "lanes", self._readers.count)
-        if (run and run.training) or self.sampler.fit:
+        if ((run and run.training) or self.sampler.fit) and not self._runs_on():
             self._keep_promise(dealer)
         self._last_epoch = epoch
 
@@ -247,11 +265,12 @@ class ResumableLoader(Generic[T]):
                     cursor.taken = 0  # If the next cannot be read, that has ended the loop, and another may go on.
                     continue
                 cursor.move(epoch + 1)
-                progress.end_of_dataloader = True
+                cursor.ahead, progress.end_of_dataloader = replace(dealer, rank=0).count(step.stop, length), True
                 if runs:
                     rows = host.rows_in(batch) if self.batch_size is None else 1
                     progress.remainder = (min(step.stop, length) - step.start) * rows
                 yield batch
+                cursor.ahead = 0
                 if self._pass is not this_pass:
                     break
         return False
@@ -312,6 +331,8 @@ class ResumableLoader(Generic[T]):
         """
         cursor, steps = self._cursor, at_least(0, "steps", steps)
         dealer = replace(self._dealer(), rank=0)  # With even=None, other ranks may have a step less.
+        cursor.skipped, passed = cursor.skipped or steps > 0, min(steps, cursor.ahead)
+        cursor.ahead, steps = cursor.ahead - passed, steps - passed
         while steps and (left := dealer.count(cursor.position, self._length())):
             cursor.history, taken = self._history(), min(steps, left)
             stop = dealer.step(cursor.position, self._length(), taken - 1).stop
@@ -321,7 +342,7 @@ class ResumableLoader(Generic[T]):
     def usage(self) -> dict[Any, Usage]:
         """For each source of a mix, the `records` that all ranks have had so far, and how many `passes` that is.
 
-        A source that has been removed is still listed. A pipe that is no mix is the source 0.
+        Skipped and dropped records count, and a removed source is still listed. A pipe that is no mix is the source 0.
 
         Example:
             >>> import corpuspipes as cp
@@ -331,10 +352,8 @@ class ResumableLoader(Generic[T]):
             {'letters': {'records': 6, 'passes': 1.5}}
         """
         self._length()
-        order = self._readers.order
-        sizes = {source.name: source.size for plan in order.plans.plans for source in plan.sources}
-        used = order.usage(self._cursor)
-        return {name: Usage(records=used[name], passes=used[name] / (size or 1)) for name, size in sizes.items()}
+        used = self._readers.order.usage(self._cursor)
+        return {name: Usage(records=records, passes=passes) for name, (records, passes) in used.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as a few JSON-ready values. Any rank's will do.
@@ -392,7 +411,11 @@ class ResumableLoader(Generic[T]):
 
     def _changed(self, like: Order, settings: Mapping[str, Any], plans: Plans | None, cursor: state.Cursor) -> Order:
         """`like` is the order that the state would have had with this program."""
-        if problem := like.difference(settings, ("seed", "shuffle")):
+        # A state says shuffle=None for False if nothing was there to switch off.
+        was_plain = plans and not any(source.is_shuffled for source in plans.plans[-1].sources)
+        if problem := like.difference(
+            settings, ("seed",) if was_plain and not like.is_shuffled else ("seed", "shuffle")
+        ):
             raise StateError(f"{problem} Resume with the same seed and shuffle.")
         if plans is None:
             remedy = " A state of an earlier release can be changed once it has been resumed as it was."
@@ -400,7 +423,9 @@ class ResumableLoader(Generic[T]):
         try:
             order, changes = self._unchanged.changed(plans, cursor)
         except StateError as error:
-            raise StateError(f"The state does not fit: {error}. Resume with the same data, or start anew.") from None
+            raise StateError(
+                f"The state does not fit: {error}. Resume with the data as it was, or start anew."
+            ) from None
         if not changes:
             raise StateError(f"{like.difference(settings)} Resume with the same data and stages.")
         if not self._allows_changes:

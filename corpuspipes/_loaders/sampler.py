@@ -32,6 +32,8 @@ class EpochSampler(SequentialSampler):
             cursor.turn_to(at_least(0, "epoch", epoch), rewind=True)
         elif fit.overfitting:
             cursor.move(0)
+        elif loader._runs_on():
+            pass
         elif cursor.just_loaded and fit.batches_done < fit.batches_due:
             self._require_room(fit)
         elif not cursor.resumed or len(loader) < fit.batches_due:  # Beside a longer loader, this one goes round.

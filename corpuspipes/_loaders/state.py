@@ -14,7 +14,8 @@ VERSION = 2
 
 # All that varies is in one string, because torch.distributed.checkpoint drops the keys that a fresh state lacks.
 _DATA = re.compile(
-    r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<dealt>(?: dealt=\d+(?:,\d+){5})*)(?: plans=(?P<plans>\S+))?"
+    r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<skipped> skipped)?"
+    r"(?P<dealt>(?: dealt=\d+(?:,\d+){5})*)(?: plans=(?P<plans>\S+))?"
 )
 
 
@@ -62,9 +63,11 @@ class Cursor:
     taken: int = 0  # The batches of a loop that has not come to its end.
     began: int = 0  # That loop's first position.
     has_peeked: bool = False
+    skipped: bool = False  # At some time, so a trainer's count of steps no longer tells the place.
+    ahead: int = 0  # The steps that this rank has moved on early, since it has no batch in them.
 
     def move(self, epoch: int, position: int = 0) -> None:
-        self.taken = 0
+        self.taken = self.ahead = 0
         self.epoch, self.position, self.just_loaded, self.idle = epoch, position, False, False
         self.history = self.history.before(epoch, position)
 
@@ -102,7 +105,8 @@ def stored(
     has_past = cursor.position or len(cursor.history.entries) > 1 or len(plans.plans) > 1
     entries = cursor.history.entries if has_past else ()
     dealt = (",".join(str(int(value)) for value in (epoch, *layout)) for epoch, layout in entries)
-    data = " dealt=".join([f"{settings['data']}{' older' * older}{' runs' * runs}", *dealt]) + f" plans={text}"
+    words = f"{settings['data']}{' older' * older}{' runs' * runs}{' skipped' * cursor.skipped}"
+    data = " dealt=".join([words, *dealt]) + f" plans={text}"
     return {"version": VERSION, **settings, "data": data, "epoch": cursor.epoch, "position": cursor.position}
 
 
@@ -125,6 +129,7 @@ def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool, Pl
         raise damaged(state)
     history = History(tuple((began, Layout._make([*numbers, bool(runs)])) for began, *numbers, runs in rows))
     cursor = Cursor(epoch, position, resumed=True, just_loaded=True, runs=bool(words["runs"]), history=history)
+    cursor.skipped = bool(words["skipped"])
     if (plans := Plans.parsed(words["plans"]) if words["plans"] else None) is None and words["plans"]:
         raise damaged(state)
     return cursor, {**state, "data": words["hash"]}, bool(words["older"]), plans

@@ -5,7 +5,6 @@ sections whole, which needs no index and no copy, or a range of one.
 """
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -26,10 +25,8 @@ from corpuspipes._ops.joining import Concat
 from corpuspipes._ops.ordering import Shuffle
 from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._ops.sources import Load, Read, Spool
-from corpuspipes._ops.spelling import Speller
 from corpuspipes._ops.tokenizing import Tokenize
 from corpuspipes._saving.job import Piece
-from corpuspipes._saving.recipe import storable
 from corpuspipes._saving.tracing import is_followed
 from corpuspipes._storage.files import File
 
@@ -76,26 +73,17 @@ class Pieces:
         self._unfoldings: dict[Node, Node] = {}
         self._turns: dict[int, int] = {}  # By its id, the append that brought a file.
 
-    def appended(self, appends: Sequence[Sequence[str]], leaving_out: Sequence[str] = ()) -> "Pieces":
-        """The same, where the files of each append come after those before it. They are given by their lines."""
+    def appended(self, files: Sequence[File], appends: Sequence[Sequence[int]], leaving_out: Sequence[int]) -> "Pieces":
+        """The same, where each append's files come after the others. It gives their places among those of its time."""
         if not appends and not leaving_out:
             return self
-        other, turns = Pieces(self.tree, self.seed), defaultdict[str, list[int]](list)
-        for turn, lines in enumerate([*appends, leaving_out], 1):
-            for line in lines:
-                turns[line].append(turn)
-        for read in reversed(self.reads()):  # Of files that are alike, the last are the latest.
-            for file, line in reversed(list(zip(self.files_of(read), self.lines_of(read), strict=True))):
-                other._turns[id(file)] = turns[line].pop() if turns[line] else 0
-            other._files[read] = [file for file in self.files_of(read) if other._turns[id(file)] <= len(appends)]
+        other = Pieces(self.tree, self.seed)
+        for turn, places in reversed(list(enumerate(map(set, [*appends, leaving_out]), 1))):
+            other._turns |= {id(file): turn for place, file in enumerate(files) if place in places}
+            files = [file for place, file in enumerate(files) if place not in places]
+        for read, own in self._files.items():
+            other._files[read] = [file for file in own if other._turns.get(id(file), 0) <= len(appends)]
         return other
-
-    def reads(self) -> list[Read]:
-        ops = (node.op.files if isinstance(node.op, ByFiles) else node.op for node in self.tree.walk())
-        return list(dict.fromkeys(op for op in ops if isinstance(op, Read)))
-
-    def lines_of(self, read: Read) -> list[str]:
-        return list(map(storable, Speller().file_lines(self.files_of(read))))
 
     def treats_files_alone(self) -> bool:
         """Whether new files change nothing of what it makes of the others."""

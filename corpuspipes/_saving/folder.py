@@ -6,13 +6,11 @@ Several processes may do all of this at once. Locks spare them double work, and 
 import os
 import re
 import shutil
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,15 +21,11 @@ from corpuspipes._errors import CacheError, CorpusError
 from corpuspipes._hashing import digest
 from corpuspipes._leaves.saved.leaf import missing_part
 from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample, stored
-from corpuspipes._migrations import older_recipe
 from corpuspipes._ops.base import Node
+from corpuspipes._saving.chain import Chain, Places, Spelling
 from corpuspipes._saving.code import hashes_of
-from corpuspipes._saving.cutting import Pieces
 from corpuspipes._saving.job import Done, Job, done, is_published
-from corpuspipes._saving.recipe import steps_of, storable
 from corpuspipes._storage.atomic import locked, publish, temporary, writing
-
-_Appends = tuple[tuple[str, ...], ...]
 
 _SAMPLED_JOBS = 8
 _PART = re.compile(r"part-\d{5,}-[0-9a-f]{8}\.arrow")
@@ -57,39 +51,25 @@ def save(
         raise TypeError(f'version must be a string such as "1", not {version!r}')
     if path.exists() and not path.is_dir():
         raise NotADirectoryError(f"save needs a folder, and {path} is a file")
-    pieces = Pieces(tree, seed)
+    spelling = cache(partial(Spelling, tree, seed, version))
+    pieces, speller = spelling(Recipe.VERSION).pieces, spelling(Recipe.VERSION).speller
     if (path / MANIFEST).resolve() in {source.resolve() for source in pieces.sources() if source.name == MANIFEST}:
         raise CorpusError(f"This chain reads {path}, and so cannot be saved over it. Choose another folder.")
-    steps, speller = steps_of(tree, pieces.files_of)
     if speller.unknown and version is None:
         raise CorpusError(
             f"This chain holds something that save cannot fully compare between runs ({speller.unknown[0]}). "
             'Give version="1", and change that whenever it changes.'
         )
-
-    @cache
-    def chain(recipe_version: int, appends: _Appends = (), leaving_out: tuple[str, ...] = ()) -> _Chain:
-        older = older_recipe(recipe_version, tree)
-        own = (Pieces(older[0], seed) if older else pieces).appended(appends, leaving_out)
-        lines = older[1](own.files_of) if older else steps_of(tree, own.files_of)[0] if leaving_out else steps
-        return _Chain(own, tuple(map(storable, [f"version={version}", *[f"seed={seed}"] * own.tree.varies, *lines])))
-
-    folder = _Folder(path, chain, hashes_of(speller.functions), check)
+    folder = _Folder(path, spelling, hashes_of(speller.functions), check)
     if not (append and folder.begin_appending(executor)):
         folder.begin(overwrite, executor)
     folder.complete(workers, executor)
     folder.forget_memos(hashes_of(speller.functions))
 
 
-class _Chain(NamedTuple):
-    pieces: Pieces
-    steps: tuple[str, ...]
-
-
 class _Folder:
-    def __init__(self, path: Path, chain: Callable[..., _Chain], code: dict[str, str], check: bool) -> None:
-        """`chain` gives what is being saved, as a recipe of that version with those appends has it, less some files."""
-        self.path, self.chain, self.code, self.check = path, chain, code, check
+    def __init__(self, path: Path, spelling: Callable[[int], Spelling], code: dict[str, str], check: bool) -> None:
+        self.path, self.spelling, self.code, self.check = path, spelling, code, check
         self._lock, self._next = path / OWN / "folder", path / OWN / f"next-{RECIPE}"
         self._place = path / RECIPE  # Of our recipe: `_next`, while the folder still holds what we replace.
         self._kept: list[Done | None] = []  # What an append keeps: the first jobs, as the manifest has them.
@@ -97,7 +77,7 @@ class _Folder:
     def begin(self, overwrite: bool, executor: Executor | None) -> None:
         if self._is_begun(overwrite):  # With no lock, so that a finished folder may be read-only.
             return
-        pieces, steps = self.chain(Recipe.VERSION)
+        pieces, steps = self.spelling(Recipe.VERSION).chain()
         recipe = Recipe(FORMAT, Recipe.VERSION, steps, pieces.cuts(executor), self.code)
         with locked(self._lock):
             if self._is_begun(overwrite):
@@ -116,13 +96,13 @@ class _Folder:
             if (found := self._to_append()) is None:
                 return False
             recipe, manifest, new = found
-            pieces, steps = self.chain(recipe.version, appends := (*recipe.appended, new))
+            pieces, steps = self.spelling(recipe.version).chain(appends := (*recipe.appended, new))
             if not pieces.treats_files_alone():
                 raise CorpusError(
                     f"Nothing can be appended to {self.path}, because a stage of this chain counts, pairs, groups or "
                     "shuffles records across files. Apply that after save(), or pass overwrite=True."
                 )
-            old = self.chain(recipe.version, recipe.appended, new)
+            old = self._chain(recipe, new)
             self._fits(self._mismatch(recipe, dict(enumerate(manifest.samples)), manifest, old), overwrite=False)
             cuts = recipe.cuts + pieces.cuts(executor, recipe.cuts[-1].last + 1 if recipe.cuts else 0)
             longer = msgspec.structs.replace(recipe, steps=steps, cuts=cuts, appended=appends)
@@ -135,13 +115,15 @@ class _Folder:
                 file.write(_json(longer))
         return True
 
-    def _to_append(self) -> tuple[Recipe, Manifest, tuple[str, ...]] | None:
+    def _to_append(self) -> tuple[Recipe, Manifest, Places] | None:
         manifest, recipe = self._published()
         return (recipe, manifest, new) if manifest and recipe and (new := self._new_files(recipe)) else None
 
-    def _new_files(self, recipe: Recipe) -> tuple[str, ...]:
-        added = Counter(self.chain(recipe.version).steps) - Counter(recipe.steps)
-        return tuple(line for line in added.elements() if line.startswith("file "))
+    def _new_files(self, recipe: Recipe) -> Places:
+        return self.spelling(recipe.version).new_files(recipe.steps)
+
+    def _chain(self, recipe: Recipe, leaving_out: Places = ()) -> Chain:
+        return self.spelling(recipe.version).chain(recipe.appended, leaving_out)
 
     def _published(self) -> tuple[Manifest | None, Recipe | None]:
         manifest, waiting = stored(self.path / MANIFEST, Manifest), stored(self._next, Recipe)
@@ -194,7 +176,7 @@ class _Folder:
     def _has_unfinished(self, recipe: Recipe | None, overwrite: bool) -> bool:
         if recipe and (samples := {n: note.sample for n, note in enumerate(self._notes(recipe)) if note}):
             return self._fits(self._mismatch(recipe, samples, None), overwrite)
-        return recipe is not None and recipe.steps == self.chain(recipe.version).steps and not self._edits(recipe)
+        return recipe is not None and recipe.steps == self.spelling(recipe.version).steps and not self._edits(recipe)
 
     def _edits(self, recipe: Recipe) -> list[str]:
         return [name for name, text in recipe.code.items() if self.code.get(name, text) != text]
@@ -208,14 +190,14 @@ class _Folder:
         return not problem
 
     def _mismatch(
-        self, recipe: Recipe | None, samples: dict[int, Sample], manifest: Manifest | None, chain: _Chain | None = None
+        self, recipe: Recipe | None, samples: dict[int, Sample], manifest: Manifest | None, chain: Chain | None = None
     ) -> str | None:
         if recipe is None or (manifest and manifest.recipe != _key(recipe)):
             return f"lacks the {RECIPE} that it was saved with, so it cannot be compared with this chain."
-        pieces, steps = chain or self.chain(recipe.version, recipe.appended)
+        pieces, steps = chain or self._chain(recipe)
         if recipe.steps != steps:
             new = self._new_files(recipe) if manifest and not chain else ()
-            if new and self.chain(recipe.version, recipe.appended, new).steps == recipe.steps:
+            if new and self._chain(recipe, new).steps == recipe.steps:
                 return f"lacks {len(new):,} of this chain's files. append=True adds them.{_difference(recipe, steps)}"
             return f"was saved from other sources or options, or with another version=.{_difference(recipe, steps)}"
         if manifest and (problem := missing_part(self.path, manifest)):
@@ -244,7 +226,7 @@ class _Folder:
 
     def _recipe(self) -> Recipe:
         recipe = stored(self._place, Recipe) or stored(self.path / RECIPE, Recipe)
-        if recipe is None or recipe.steps != self.chain(recipe.version).steps:
+        if recipe is None or recipe.steps != self.spelling(recipe.version).steps:
             raise self._taken_over()
         return recipe
 
@@ -260,7 +242,7 @@ class _Folder:
 
     def _run(self, recipe: Recipe, numbers: list[int], workers: int, executor: Executor | None) -> None:
         here, work = executor is None and (workers == 1 or len(numbers) == 1), self._work(recipe)
-        pieces = self.chain(recipe.version, recipe.appended).pieces
+        pieces = self._chain(recipe).pieces
         earlier = list[int]() if here and not self.check else None
         jobs = [Job(pieces.piece(recipe.cuts[n]), self.path, work, self._place, n, here, earlier) for n in numbers]
         if here or executor is not None:
@@ -271,7 +253,7 @@ class _Folder:
             _jobs.run_in_processes(jobs, "Saving", workers)
 
     def _publish(self, recipe: Recipe, notes: list[Done | None]) -> None:
-        vocabulary = self.chain(recipe.version).pieces.tree.vocabulary
+        vocabulary = self.spelling(recipe.version).pieces.tree.vocabulary
         manifest = _manifest(recipe, notes, vocabulary.marks() if vocabulary else b"")
         with locked(self._lock), temporary(self.path / MANIFEST, [self._place]) as file:
             self._recipe()

@@ -27,8 +27,3 @@ def steps_of(tree: Node, files_of: Callable[[Read], Sequence[File]]) -> tuple[li
         names[node] = Spelled(f"#{len(names) + 1}")
         lines.append(f"{names[node]} = {speller.call(node.op.name, inputs, options)}")
     return lines, speller
-
-
-def storable(line: str) -> str:
-    """A file's name may not be valid text."""
-    return line.encode(errors="backslashreplace").decode()

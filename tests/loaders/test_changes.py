@@ -146,7 +146,7 @@ def test_a_state_says_what_changed(mixed, shards):
     for then, now, words in [
         (mixed(two, total=50), {"weights": two | {"code": 3}, "total": 50}, "the weight of 'code' was 1 and is 3"),
         (mixed(two, total=50), {"weights": two, "total": 5000}, "the total was 50 and is 5,000"),
-        (mixed(two), {"weights": {"web": 1}}, "'code' was removed"),
+        (mixed(two), {"weights": {"web": 1}}, "'code' was removed, or has the weight 0"),
         (mixed(two), {"weights": two | {"wiki": 0.5}}, "'wiki' was added"),
         (mixed(two, total=9), {"names": two, "phases": [(9, two), (9, two)]}, "number of phases was 1 and is 2"),
     ]:
@@ -173,6 +173,67 @@ def test_what_no_run_can_go_on_from(shards, file, tmp_path):
     refused(cp.mix({"web": shards()}), state, "'web' has 1 file that changed or vanished")
     (tmp_path / "shards/0002.txt").unlink()
     refused(cp.mix({"web": shards()}), state, "'web' has 2 files that changed or vanished")
+
+
+def test_a_source_under_another_name_is_refused(numbers, shards):
+    web, code = shards(0), numbers(500, 520)
+    state = after(cp.mix([web, code]), 2)[1]
+    for sources, words in [
+        ({"web": web, "code": code, "wiki": numbers(9)}, "'web' is what source 0 was"),
+        ([code, web], "source 1 is what source 0 was"),
+        ([code], "source 0 is what source 1 was.*the key 1"),
+        ({"web": shards(1), 1: code}, "'web' is what source 0 was"),
+    ]:
+        with pytest.raises(cp.StateError, match=words):
+            after(cp.mix(sources), 1, state)
+    assert len(after(cp.mix({1: code, "part": web.take(8)}), None, state)[0]) == 16 + 8
+
+
+def test_a_mix_that_is_not_last_says_so(mixed):
+    state = after(mixed({"web": 1, "code": 1}, total=50).shuffle(seed=1), 1)[1]
+    with pytest.raises(cp.StateError, match="It holds a mix, which can change only"):
+        after(mixed({"web": 1, "code": 2}, total=50).shuffle(seed=1), 1, state)
+
+
+def test_a_source_of_a_later_phase_goes_or_grows_unnoticed(numbers, shards):
+    def planned(late, weights):
+        sources = {"web": numbers(500, 600), "code": numbers(700, 800), **late}
+        return cp.mix(sources, phases=[(80, {"web": 2, "code": 1}), (40, weights)])
+
+    pipe = planned({"late": shards(0)}, {"late": 1})
+    unbroken, (seen, state) = after(pipe, 20)[0], after(pipe, 1)
+    for edited, last in [(planned({}, {"code": 1}), 40), (planned({"late": shards(1)}, {"late": 1}), 40)]:
+        whole = seen + after(edited, None, state)[0]
+        assert whole[:80] == unbroken and len(set(whole)) == 80 + last
+
+
+def test_a_shuffle_that_is_switched_off_may_come_and_go(numbers):
+    plain, shuffled = {"a": numbers(40)}, {"b": numbers(100, 140).shuffle()}
+    seen, state = [], None
+    for sources in (plain, plain | shuffled, plain):
+        more, state = after(cp.mix(sources, total=80), 2, state, shuffle=False)
+        seen += more
+    assert [record for record in seen if record < 100] == list(range(20))
+
+
+def test_usage_counts_passes_by_the_size_of_their_time(shards, numbers):
+    def loader(state, *new):
+        return loader_of(
+            cp.mix({("a",): shards(*new), "b": numbers(5)}, [1, 0], total=400), 4, state, allow_changes=True
+        )
+
+    (first := loader(None, 0)).skip(15)
+    (grown := loader(first.state_dict(), 1, 2, 3)).skip(10)
+    assert grown.usage() == {("a",): {"records": 100, "passes": 3.5}, "b": {"records": 0, "passes": 0}}
+
+
+def test_ranks_with_a_step_less_skip_alike(numbers):
+    places = []
+    for loader in ranks_of(numbers(13), 3, 2, even=None):
+        for step, _ in enumerate(loader):
+            loader.skip(2 * (step == 1))
+        places.append([loader.state_dict()[key] for key in ("epoch", "position")])
+    assert places == [[1, 6]] * 3
 
 
 def test_a_refused_state_leaves_the_loader_where_it_was(mixed):

@@ -116,3 +116,14 @@ def test_ranks_append_together(shards, out, locks):
     for numbers, expected in [((1, 2, 3), kept(5, 1, 2, 3)), ((0, 4), kept(5, 1, 2, 3, 0, 4))]:
         pipe = shards(*numbers).filter(keep)
         assert on_ranks(3, lambda pipe=pipe: list(pipe.save(out, version="1", append=True))) == [expected] * 3
+
+
+def test_a_new_file_that_is_like_an_old_one(file, out, tmp_path):
+    def save(*days):
+        for day in days:
+            file(f"{day}\n", f"days/{day}/1.txt"), file("again\n", f"days/{day}/2.txt")
+        return list(cp.files(tmp_path / "days/*/*.txt").read_lines().save(out, append=True))
+
+    save("b")
+    assert save("a") == ["b", "again", "a", "again"]
+    assert save("c", "0") == save() == ["b", "again", "a", "again", "0", "again", "c", "again"]

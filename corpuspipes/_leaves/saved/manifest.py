@@ -77,7 +77,7 @@ class Recipe(_Stamped, frozen=True):
     steps: tuple[str, ...]
     cuts: tuple[Cut, ...]
     code: dict[str, str] = {}  # Hashes of users' functions, and of the values that they name.
-    appended: tuple[tuple[str, ...], ...] = ()  # The lines of the files that each append added. Their jobs come last.
+    appended: tuple[tuple[int, ...], ...] = ()  # The places of the files that each append added. Their jobs come last.
 
 
 def stored(path: Path, kind: type[T]) -> T | None:

@@ -82,6 +82,9 @@ class _Rest:
 
     def __iter__(self) -> Iterator[Any]:
         loader, cursor = self._loader, self._loader._cursor
+        if loader._runs_on():
+            yield from loader
+            return
         if (
             self._skipped
             and loader._order.is_shuffled

@@ -1,12 +1,14 @@
 """`transformers.Trainer`. Accelerate's adapter does the work, and this one says that a Trainer is running."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from corpuspipes._loaders.adapters.accelerate import AcceleratedHost
-from corpuspipes._loaders.hosts import Host, Running, running
+from corpuspipes._loaders.hosts import STATE, Host, Running, running
 from corpuspipes._loaders.patching import wrap
+from corpuspipes._loaders.resumable import ResumableLoader
 
 
 class _Evaluation(AcceleratedHost):
@@ -31,6 +33,13 @@ def install(module: Any) -> None:
     def train(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         with _running(trainer, trainer, None):
             return original(trainer, *args, **kwargs)
+
+    @wrap(module.TrainerState, "save_to_json")
+    def save_to_json(original: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+        if (run := running.get()) and isinstance(loader := run.loader(), ResumableLoader):
+            state = copy.copy(state)
+            state.stateful_callbacks = {**state.stateful_callbacks, STATE: loader.state_dict()}
+        return original(state, *args, **kwargs)
 
     @wrap(module.Trainer, "evaluation_loop")
     def evaluation_loop(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
