@@ -9,12 +9,25 @@ import traceback
 import warnings
 from pathlib import Path
 
-from benchmarks import blocks, cases, changing, corpora, loaders, report, saving, scale, tokenising, tokens, vectors
+from benchmarks import (
+    blocks,
+    cases,
+    changing,
+    corpora,
+    hub,
+    loaders,
+    report,
+    saving,
+    scale,
+    tokenising,
+    tokens,
+    vectors,
+)
 
 # A case takes an empty folder and the fraction of its usual data, and gives rows.
 CASES = {
     name: case
-    for module in (cases, loaders, corpora, blocks, tokenising, saving, tokens, changing, vectors)
+    for module in (cases, loaders, corpora, blocks, tokenising, saving, tokens, changing, hub, vectors)
     for name, case in module.CASES.items()
 }
 

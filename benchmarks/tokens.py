@@ -18,7 +18,7 @@ OURS, HF = "corpuspipes", "Hugging Face"
 LENGTH, BATCH, EOS = 1024, 8, 50256
 
 
-def _documents(path, count, mean):
+def documents(path, count, mean):
     """A flat file of GPT-2's ids in documents of log-normal lengths. Returns the tokens and the offsets."""
     pick = np.random.default_rng(0)
     offsets = np.concatenate([[0], np.ceil(pick.lognormal(np.log(mean) - 0.5, 1, count)).astype(np.int64).cumsum()])
@@ -32,7 +32,7 @@ def _stored(path):
     return cp.files(path, index_dir=path.parent).read_tokens(dtype="uint16", eos=EOS)
 
 
-def _saved(path):
+def saved(path):
     _stored(path).save(path.with_suffix(""))
     return path.with_suffix("")
 
@@ -76,9 +76,9 @@ def _only_tensors(rows):
 
 def batches(folder, fraction):
     """The peers get rows that are cut already, and make neither `position_ids` nor `labels`."""
-    tokens, _ = _documents(path := folder / "batches.bin", int(40_000 * fraction), 500)
+    tokens, _ = documents(path := folder / "batches.bin", int(40_000 * fraction), 500)
     rows = tokens[: len(tokens) // LENGTH * LENGTH].reshape(-1, LENGTH)
-    ours, lit = _loader(_saved(path)), _litdata(rows, folder / "litdata")
+    ours, lit = _loader(saved(path)), _litdata(rows, folder / "litdata")
     dataset = peers.hugging_face()
     dataset.from_dict({"input_ids": rows.astype(np.int32)}).save_to_disk(folder / "rows")
     table = dataset.load_from_disk(folder / "rows").with_format("torch")
@@ -108,17 +108,17 @@ def best_fit(folder, fraction):
     dataset = peers.hugging_face()
     from trl import pack_dataset
 
-    tokens, offsets = _documents(path := folder / "fit.bin", int(1e6 * fraction), 200)
+    tokens, offsets = documents(path := folder / "fit.bin", int(1e6 * fraction), 200)
     column = pa.ListArray.from_arrays(offsets.astype(np.int32), tokens)
-    table, documents, counts = dataset(pa.table({"input_ids": column}), fingerprint="fit"), _stored(path), {}
-    len(documents)
+    table, stored, counts = dataset(pa.table({"input_ids": column}), fingerprint="fit"), _stored(path), {}
+    len(stored)
     seconds = medians(
         {
-            OURS: lambda: counts.update({OURS: len(documents.pack(LENGTH, whole=True))}),
+            OURS: lambda: counts.update({OURS: len(stored.pack(LENGTH, whole=True))}),
             "TRL": lambda: counts.update(TRL=len(pack_dataset(table, LENGTH, "bfd_split", {"batch_size": None}))),
         }
     )
-    rows = documents.pack(LENGTH, whole=True)
+    rows = stored.pack(LENGTH, whole=True)
     if sum(np.count_nonzero(row["attention_mask"]) for row in rows) != len(tokens):
         raise AssertionError("Best fit lost tokens")
     padding = {name: 100 - 100 * len(tokens) / (count * LENGTH) for name, count in counts.items()}
@@ -141,8 +141,8 @@ def _first_batch_and_memory(folder):
 def ten_times(folder, fraction):
     found = []
     for count in (200_000, 20_000):
-        _documents(path := folder / f"corpus{count}.bin", int(count * fraction), 500)
-        found.append(in_fresh_process(_first_batch_and_memory, _saved(path)))
+        documents(path := folder / f"corpus{count}.bin", int(count * fraction), 500)
+        found.append(in_fresh_process(_first_batch_and_memory, saved(path)))
     (large_time, large_memory), (small_time, small_memory) = ((Median(times), added) for times, added in found)
     yield Row("First packed batch of 100M tokens", large_time * 1e3, "10M tokens", small_time * 1e3, "ms", 0.8)
     yield Row("Memory for batches of 100M tokens", large_memory, "10M tokens", small_memory, "MB", 0.8)

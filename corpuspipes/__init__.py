@@ -16,6 +16,7 @@ from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._reader import DatasetReader
 from corpuspipes.datapipes._binary_readers import load
 from corpuspipes.datapipes._collate import collate_packed
+from corpuspipes.datapipes._hub import hub
 from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._mix import mix
 from corpuspipes.datapipes._padding import collate_padded
@@ -40,6 +41,7 @@ __all__ = [
     "datapipes",
     "datasets",
     "files",
+    "hub",
     "load",
     "mix",
 ]

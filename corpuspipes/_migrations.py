@@ -275,7 +275,7 @@ class _ShuffleByStorage(ordering.Shuffle):
 
 class _BlocksByStorage(BlockShuffled[Any]):
     def __init__(self, source: Index[Any], seed: int, window: int, blocks: Blocks) -> None:
-        super().__init__(source, seed, window, blocks_of(source, lambda leaf: leaf.is_slow_to_seek))
+        super().__init__(source, seed, window, blocks_of(source, lambda leaf: getattr(leaf, "is_slow_to_seek", False)))
 
     def identity(self) -> object:
         return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())

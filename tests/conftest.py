@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 import corpuspipes as cp
 from tests.guard import sitecustomize  # noqa: F401 - importing it installs the guard
 from tests.helpers import REAL_DATA, ROOT
+from tests.hub import Hub
 from tests.server import Server
 
 settings.register_profile(
@@ -65,6 +66,23 @@ def server():
 def mirror(server, monkeypatch):
     monkeypatch.setenv("CORPUSPIPES_MIRROR", server.url(""))
     return server
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """An imitation of the Hugging Face Hub, and a user who has not logged in."""
+    from huggingface_hub import constants
+
+    with Hub() as running:
+        for name in ("HF_TOKEN", "HF_HUB_OFFLINE"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", running.url)
+        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        monkeypatch.setenv("HF_TOKEN_PATH", str(tmp_path / "token"))
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        yield running
 
 
 @pytest.fixture

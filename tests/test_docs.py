@@ -2,11 +2,14 @@
 
 import gzip
 import importlib.util
+import io
 import os
 import re
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from corpuspipes.datasets import DATASETS, NUM_LINES
@@ -53,11 +56,15 @@ def dataset_table():
 
 
 @pytest.fixture
-def made_up_world(mirror, monkeypatch, file, tmp_path):
+def made_up_world(mirror, hub, monkeypatch, file, tmp_path):
     """The folder in which examples run. It has USERS_FILES, and every download comes from a mirror on loopback."""
     for name in DATASETS:
         serve(name, mirror, monkeypatch)
     mirror.files["Birds/birds.txt"] = b"red kite\nbarn owl\n"
+    hub.push("example/birds", {"train.jsonl": '{"text": "red kite"}\n'})
+    pq.write_table(pa.table({"text": ["A made-up page."] * 20}), page := io.BytesIO())
+    sample = {"config_name": "sample-10BT", "data_files": [{"split": "train", "path": "sample/10BT/*"}]}
+    hub.push("HuggingFaceFW/fineweb-edu", {"sample/10BT/000_00000.parquet": page.getvalue()}, [sample])
     for name, content in USERS_FILES.items():
         file(content, name)
     return tmp_path
@@ -88,6 +95,9 @@ def test_python_blocks_run(page, made_up_world):
         for block in blocks(page):
             if fits_torchdata(block):
                 exec(compile(block, page.name, "exec"), namespace)
+            if "fineweb-edu" in block:
+                assert next(iter(namespace["loader"])) == ["A made-up page."] * 8
+                assert namespace["loader"].state_dict()["position"] == 8
         return True
 
     assert Child(run).result()

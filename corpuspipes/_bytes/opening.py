@@ -7,11 +7,13 @@ from corpuspipes._bytes.base import ByteSource
 from corpuspipes._bytes.frames import FramedBytes, framed
 from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._bytes.remote import RemoteBytes
+from corpuspipes._bytes.sliced import SlicedBytes
 from corpuspipes._bytes.streamed import Streamed
 from corpuspipes._storage.decompress import Decompress
 from corpuspipes._storage.files import File
 from corpuspipes._storage.filtered import Filtered, published
 from corpuspipes._storage.remote import RemoteFile
+from corpuspipes._storage.stretches import Stretch
 
 _LARGEST_KEPT_PLAIN = 128 << 20  # Of a whole corpus, while it is compressed.
 _LARGEST_FETCHED_TO_CHECK = 256 << 20
@@ -21,13 +23,13 @@ def seekable(file: File) -> ByteSource:
     """Bytes that can be read in any order. That may take a copy in the cache."""
     if isinstance(file, RemoteFile):
         return RemoteBytes(file)
-    return FramedBytes(framed(file)) if _stays_compressed(file) else LocalBytes(file.fetch())
+    return FramedBytes(framed(file)) if _stays_compressed(file) else _local(file)
 
 
 def in_order(file: File) -> ByteSource:
     """Bytes for one pass by one reader. They come from a copy only if there is one."""
     if not can_stream(file) or _has_plain_copy(file):
-        return LocalBytes(file.fetch())
+        return _local(file)
     if isinstance(file, Filtered) and framed(file).receipt():
         copy = FramedBytes(framed(file))
         return copy.between(0, copy.size)
@@ -60,6 +62,10 @@ def is_slow_to_seek(file: File) -> bool:
     if isinstance(file, Filtered):
         return isinstance(file.step, Decompress) or is_slow_to_seek(file.inputs[0])
     return file.is_remote
+
+
+def _local(file: File) -> ByteSource:
+    return SlicedBytes(file) if isinstance(file, Stretch) else LocalBytes(file.fetch())
 
 
 def _has_plain_copy(file: File) -> bool:

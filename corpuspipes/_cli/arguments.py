@@ -67,6 +67,7 @@ def parser() -> argparse.ArgumentParser:
     own = argparse.ArgumentParser(add_help=False)
     add = own.add_argument_group("for your own files (as the arguments of the read_* stages)").add_argument
     add("--format", choices=list(READERS), help="default: by the file's name, or else lines")
+    add("--config", help="for a dataset on the Hub, named as hf://datasets/OWNER/NAME")
     add("--index-dir")
     add("--cache-limit", metavar="SIZE", help="the most to keep there, such as 200GB")
     add("--natural-sort", action="store_const", const=True, help="put shard2 before shard10")
@@ -86,6 +87,7 @@ def parser() -> argparse.ArgumentParser:
     command("fetch", "download, unpack and index datasets", dataset)("names", nargs="+", metavar="NAME")
     add = command("index", "index your own files, and print their number of records", own)
     add("files", nargs="+", metavar="FILE")
+    add("--split", help="of a dataset on the Hub (default: train)")
     add("--workers", type=int, metavar="N", help="files at a time (default: the cores, at most 8)")
     add("--shard", type=_shard, metavar="I/N", help="for a job array: only every N-th file, from file I (0 to N-1)")
     add = command("head", "print records as JSON lines", dataset, own)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from corpuspipes import _jobs
 from corpuspipes._cli import inventory, verifying
@@ -20,11 +21,11 @@ from corpuspipes._cli.cache import run_cache as run_cache
 from corpuspipes._cli.cache import run_prune as run_prune
 from corpuspipes._errors import CorpusError
 from corpuspipes._storage.compression import COMPRESSIONS
-from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import Derived, File
 from corpuspipes.datapipes._file_stage import READERS
+from corpuspipes.datapipes._hub import hub
 from corpuspipes.datapipes._listing import files
-from corpuspipes.datapipes._paths import decompressed, files_of
+from corpuspipes.datapipes._paths import files_of, opens_an_array
 from corpuspipes.datapipes._pipe import Records
 from corpuspipes.datasets import DATASETS, NUM_LINES
 
@@ -84,10 +85,10 @@ def run_index(arguments: argparse.Namespace) -> None:
 def run_head(arguments: argparse.Namespace) -> None:
     target = arguments.target
     if _is_file(target):
-        _refuse(_given(arguments, ["root", "split", *DATASET_OPTIONS]), "A file")
+        _refuse(_given(arguments, ["root", *DATASET_OPTIONS]), "A file")
         pipe = _own_files([target], arguments)
     else:
-        _refuse(_given(arguments, ["format", *LISTING_OPTIONS, *FILE_OPTIONS]), "A dataset")
+        _refuse(_given(arguments, ["format", "config", *LISTING_OPTIONS, *FILE_OPTIONS]), "A dataset")
         pipe = next(iter(_splits(_dataset_name(target), arguments, downloading=True).values()))
     for record in pipe.skip(arguments.offset).take(arguments.n):
         print(json.dumps(record, ensure_ascii=False))
@@ -95,11 +96,11 @@ def run_head(arguments: argparse.Namespace) -> None:
 
 def run_verify(arguments: argparse.Namespace) -> None:
     if not any(map(_is_file, arguments.targets)):
-        _refuse(_given(arguments, ["format", *LISTING_OPTIONS, *FILE_OPTIONS]), "A dataset")
+        _refuse(_given(arguments, ["format", "config", *LISTING_OPTIONS, *FILE_OPTIONS]), "A dataset")
         for name in [_dataset_name(name) for name in arguments.targets]:
             _verify_dataset(name, arguments)
         return
-    _refuse(_given(arguments, ["root", "split", *DATASET_OPTIONS]), "A file")
+    _refuse(_given(arguments, ["root", *DATASET_OPTIONS]), "A file")
     failed: list[bool] = []
     for target in arguments.targets:
         failed += verifying.failures(_own_files([target], arguments, verifying=True))
@@ -168,6 +169,11 @@ def _splits(name: str, arguments: argparse.Namespace, downloading: bool = False)
 
 
 def _own_files(paths: Sequence[str], arguments: argparse.Namespace, verifying: bool = False) -> Records[Any]:
+    if len(paths) == 1 and (
+        named := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?/?", paths[0])
+    ):
+        return _from_the_hub(named[1], named[2], arguments)
+    _refuse(_given(arguments, ["split", "config"]), "A file")
     formats = {arguments.format or _format_of(path, arguments.compression, verifying) for path in paths}
     if len(formats) > 1:
         raise ValueError(f"The files are of several formats ({', '.join(sorted(formats))}). Choose one with --format.")
@@ -188,6 +194,13 @@ def _own_files(paths: Sequence[str], arguments: argparse.Namespace, verifying: b
     return records
 
 
+def _from_the_hub(name: str, revision: str | None, arguments: argparse.Namespace) -> Records[Any]:
+    _refuse(_given(arguments, {"format", "natural_sort", *FILE_OPTIONS} - {"columns"}), "A dataset on the Hub")
+    options = _given(arguments, ["config", "split", "index_dir", "cache_limit"])
+    columns = arguments.columns.split(",") if "," in (arguments.columns or "") else arguments.columns
+    return hub(name, revision=revision and unquote(revision), columns=columns, **options)
+
+
 def _format_of(path: str, compression: str | None, verifying: bool) -> str:
     suffixes = [suffix for suffix in Path(path.lower()).suffixes if suffix not in COMPRESSIONS]
     format = next((name for name, reader in READERS.items() if suffixes and suffixes[-1] in reader.suffixes), "lines")
@@ -197,8 +210,8 @@ def _format_of(path: str, compression: str | None, verifying: bool) -> str:
 
 
 def _opens_an_array(path: str, compression: str | None) -> bool:
-    file = decompressed(next(files_of(files(path))), MAX_EXPANSION, compression)
+    file = next(files_of(files(path)))
     try:
-        return next(file.chunks(), b"").lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"[")
+        return opens_an_array(file, compression)
     except CorpusError:  # It is raised again when the file is read.
         return False

@@ -46,6 +46,8 @@ def blocks_of(index: Index[Any], stays_in: Callable[[Any], bool] = lambda leaf: 
     if index.parts and not isinstance(index, Routed) and len(index.parts[0]) == len(index):
         return blocks_of(index.parts[0], stays_in)
     starts = np.arange(0, len(index), _PLAIN_BLOCK)
+    if hasattr(index, "files_at") and stays_in(index):  # Packed rows.
+        return starts, (np.diff(index.files_at(starts), prepend=-1) != 0).astype(np.int64)
     return starts, np.ones_like(starts)
 
 

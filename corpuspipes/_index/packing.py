@@ -164,6 +164,10 @@ class Windows(Regrouped[Row, _Runs]):
             fields["attention_mask"][positions == last, tokens:] = 0
         return infallible(map(dict, map(zip, repeat(tuple(fields)), zip(*fields.values(), strict=True))))
 
+    def files_at(self, positions: Array) -> Array:
+        """For each of these rows, the number of the stored run of tokens that it starts in."""
+        return self._bounds.searchsorted(positions * self.size, "right")
+
     def fill(self, fields: Mapping[str, Any], rows: Array, positions: Array) -> list[Array]:
         """Copy the rows at `positions` into these `rows` of each field. Return where their documents start there."""
         (runs, starts, _, _), size = self.layout, self.size

@@ -35,6 +35,7 @@ class Plan(msgspec.Struct, frozen=True, array_like=True):
     epoch: int = 0
     start: int = 0
     made: int = 0
+    commits: dict[str, str] = {}  # Of its repositories on the Hub.
 
     def source(self, name: Name) -> Source | None:
         return next((source for source in self.sources if source.name == name), None)

@@ -20,7 +20,7 @@ from corpuspipes._ops.cutting import EvenShards
 from corpuspipes._ops.mixing import Mix, Passes, renews
 from corpuspipes._ops.ordering import SetShuffle, Shuffle
 from corpuspipes._ops.shard import Epoch, Run
-from corpuspipes._ops.sources import Load
+from corpuspipes._ops.sources import Load, Read
 
 _BURIED = ". It holds a mix, which can change only where no cut, pack, zip, seeded shuffle or other mix follows it"
 
@@ -74,7 +74,9 @@ class Program:
         if mix := self.mix:
             stated: Sequence[Any] = mix.phases or [(None, mix.weights)]
             phases = [(length, weights and [str(weights[n]) for n in mix.drawn()]) for length, weights in stated]
-        return Plan([source for source, _ in self._described], phases, self.open(self.tree, 0).laned)
+        sources, is_laned = [source for source, _ in self._described], self.open(self.tree, 0).laned
+        reads = (op for op in growing.listings(self.tree) if isinstance(op, Read))
+        return Plan(sources, phases, is_laned, commits=dict(pair for op in reads for pair in op.commits().items()))
 
     @cached_property
     def files(self) -> dict[Name, list[list[str]]]:

@@ -9,7 +9,7 @@ from corpuspipes._arguments import at_least
 from corpuspipes._errors import CorpusError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes.datapipes._base import random_seed
-from corpuspipes.datapipes._torch_private import first_value, world
+from corpuspipes.datapipes._torch_private import first_value, is_alone, world
 
 _occasions = Counter[str]()
 
@@ -35,7 +35,7 @@ def agree(occasion: object, outline: object, fault: tuple[str, str] = _OTHER_DAT
 def shared_seed(generator: torch.Generator | None) -> int:
     """The seed that rank 0 draws, as a DataLoader shares it for a datapipe. Every rank must ask."""
     seed = torch.tensor(random_seed(generator), device="cpu")
-    if world()[0] > 1:
+    if not is_alone():
         torch.distributed.broadcast(seed, 0, torch.distributed.new_group(backend="gloo"))
     return int(seed)
 

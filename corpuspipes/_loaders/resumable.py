@@ -420,18 +420,21 @@ class ResumableLoader(Generic[T]):
         if plans is None:
             remedy = " A state of an earlier release can be changed once it has been resumed as it was."
             raise StateError(f"{like.difference(settings)} Resume with the same data.{remedy * self._allows_changes}")
+        now = self._unchanged.plans.plans[0].commits
+        moved = [(name, then) for name, then in plans.plans[-1].commits.items() if now.get(name, then) != then]
+        commits = "".join(f' It was made at revision="{then}" of {name}.' for name, then in moved)
         try:
             order, changes = self._unchanged.changed(plans, cursor)
         except StateError as error:
             raise StateError(
-                f"The state does not fit: {error}. Resume with the data as it was, or start anew."
+                f"The state does not fit: {error}.{commits} Resume with the data as it was, or start anew."
             ) from None
         if not changes:
             raise StateError(f"{like.difference(settings)} Resume with the same data and stages.")
         if not self._allows_changes:
             raise StateError(
-                f"The data has changed since this state: {'; '.join(changes)}. Resume with it as it was. Or give "
-                "ResumableLoader allow_changes=True, and each source goes on where it stands."
+                f"The data has changed since this state: {'; '.join(changes)}.{commits} Resume with it as it was. "
+                "Or give ResumableLoader allow_changes=True, and each source goes on where it stands."
             )
         log.warning("corpuspipes: from epoch %d, position %d on: %s", cursor.epoch, cursor.position, "; ".join(changes))
         return order

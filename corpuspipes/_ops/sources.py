@@ -21,12 +21,16 @@ from corpuspipes._leaves.tokens.leaf import checksum_of
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.wording import call
 from corpuspipes._storage.atomic import locked, writing
-from corpuspipes._storage.files import File, absolute
+from corpuspipes._storage.files import File
+from corpuspipes._storage.filtered import published
+from corpuspipes._storage.remote import RemoteFile
 from corpuspipes._storage.scratch import require_private, scratch
+from corpuspipes._storage.stores import is_url, shown
 from corpuspipes._tokenizers.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from corpuspipes._leaves.saved.leaf import Folder
+    from corpuspipes._leaves.saved.sites import Site
 
 _MARK = 12  # Hexadecimal digits.
 _CHANGE_NO_RECORD = ("spacing", "max_record_bytes", "max_expansion")
@@ -98,6 +102,15 @@ class Read(Source):
     def seal(self) -> Sequence[int]:
         return side_by_side(checksum_of, list(self.listed())) if self.seals else ()
 
+    def name_of(self, file: File) -> str:
+        """In a recipe."""
+        return str(self.reader.name_of(file)) if hasattr(self.reader, "name_of") else file.name
+
+    def commits(self) -> dict[str, str]:
+        """Of the repositories that it reads, by their names."""
+        remotes = (file.remote for file in map(published, self.listed()) if isinstance(file, RemoteFile))
+        return dict(filter(None, (remote.commit() for remote in remotes)))
+
     def file_marks(self) -> list[str]:
         """A short hash of each file's records."""
         leaves, seals = self.corpus().parts, self.seal()
@@ -123,20 +136,14 @@ def _versions(files: Iterable[File]) -> str:
     return digest([(file.key(), file.version()) for file in files])
 
 
-def local_folder(folder: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(folder):
-        raise ValueError("A saved folder must be on a disk or a mounted file system, and not at a URL. Copy it here.")
-    return absolute(folder)
-
-
 class Load(Source):
     """A saved folder as it was when this op was made. A copy reads the manifest again, and so pickles small."""
 
     name = "load"
 
-    def __init__(self, folder: str | os.PathLike[str], vocabulary: Vocabulary | None = None) -> None:
+    def __init__(self, site: "Site", written: str, vocabulary: Vocabulary | None = None) -> None:
         """`vocabulary` is for a folder that does not name its own."""
-        self.folder, self._written = local_folder(folder), os.fspath(folder)
+        self.site, self._written = site, shown(written) if is_url(written) else written
         self._opened: Folder | None = None
         self._first: tuple[int, str] | None = None
         self.holds_tokens, self.content = self._open().holds_tokens, digest(self.index().identity())
@@ -161,7 +168,7 @@ class Load(Source):
     def _open(self) -> "Folder":
         from corpuspipes._leaves.saved.leaf import open_folder  # It needs Arrow, which is slow to import.
 
-        self._opened = self._opened or open_folder(self.folder, self._first)
+        self._opened = self._opened or open_folder(self.site, self._first)
         return self._opened
 
     def recipe(self) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import partial
@@ -34,13 +34,13 @@ class Speller:
         given = (f"{key}={self.text(value)}" for key, value in sorted(options.items()) if value is not None)
         return Spelled(f"{name}({', '.join([*map(self.text, arguments), *given])})")
 
-    def file_lines(self, files: Sequence[File]) -> list[str]:
+    def file_lines(self, files: Sequence[File], name_of: Callable[[File], str] = lambda file: file.name) -> list[str]:
         with ThreadPoolExecutor(8) as pool:
             versions = list(pool.map(_version, files))
         remotes = [file.remote for file in map(published, files) if isinstance(file, RemoteFile)]
         unsure = (each for each in remotes if each.seen and each.seen.is_sampled and not each.checksum())
         self.unknown += [f"{each!r}, a large file with no ETag or time" for each in unsure]
-        return [f"file {file.name}: {self.text(each)}" for file, each in zip(files, versions, strict=True)]
+        return [f"file {name_of(file)}: {self.text(each)}" for file, each in zip(files, versions, strict=True)]
 
     def text(self, value: Any) -> str:
         text = self._data(value.item() if isinstance(value, np.generic) else value)

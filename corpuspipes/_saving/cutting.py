@@ -104,7 +104,7 @@ class Pieces:
             if isinstance(read, Read):
                 paths += [path for file in self.files_of(read) for path in file.users_paths()]
             elif isinstance(op, Load):
-                paths.append(op.folder / MANIFEST)
+                paths.append(op.site.local / MANIFEST)
         return paths
 
     def piece(self, cut: Cut) -> Piece:

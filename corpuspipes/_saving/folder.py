@@ -3,30 +3,29 @@
 Several processes may do all of this at once. Locks spare them double work, and nothing else depends on them.
 """
 
-import os
 import re
-import shutil
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from corpuspipes import _jobs
 from corpuspipes._arguments import at_least
+from corpuspipes._bytes.background import side_by_side
 from corpuspipes._errors import CacheError, CorpusError
 from corpuspipes._hashing import digest
 from corpuspipes._leaves.saved.leaf import missing_part
-from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample, stored
+from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample
+from corpuspipes._leaves.saved.sites import Bucket, Site
 from corpuspipes._ops.base import Node
 from corpuspipes._saving.chain import Chain, Places, Spelling
 from corpuspipes._saving.code import hashes_of
 from corpuspipes._saving.job import Done, Job, done, is_published
-from corpuspipes._storage.atomic import locked, publish, temporary, writing
 
+_LOCK, _NEXT = f"{OWN}/folder", f"{OWN}/next-{RECIPE}"
 _SAMPLED_JOBS = 8
 _PART = re.compile(r"part-\d{5,}-[0-9a-f]{8}\.arrow")
 
@@ -34,7 +33,7 @@ _PART = re.compile(r"part-\d{5,}-[0-9a-f]{8}\.arrow")
 def save(
     tree: Node,
     seed: int,
-    path: Path,
+    site: Site,
     version: str | int | None,
     workers: int | None,
     executor: Executor | None,
@@ -49,18 +48,20 @@ def save(
     workers = 1 if workers is None else at_least(1, "workers", workers)
     if not isinstance(version, str | int | float | None):
         raise TypeError(f'version must be a string such as "1", not {version!r}')
-    if path.exists() and not path.is_dir():
-        raise NotADirectoryError(f"save needs a folder, and {path} is a file")
+    if site.local.is_file():
+        raise NotADirectoryError(f"save needs a folder, and {site} is a file")
+    if isinstance(site, Bucket) and not site.is_writable:
+        raise ValueError(f"save cannot write to {site}. Save to a disk and upload that folder, or save to a bucket.")
     spelling = cache(partial(Spelling, tree, seed, version))
     pieces, speller = spelling(Recipe.VERSION).pieces, spelling(Recipe.VERSION).speller
-    if (path / MANIFEST).resolve() in {source.resolve() for source in pieces.sources() if source.name == MANIFEST}:
-        raise CorpusError(f"This chain reads {path}, and so cannot be saved over it. Choose another folder.")
+    if (site.local / MANIFEST).resolve() in {each.resolve() for each in pieces.sources() if each.name == MANIFEST}:
+        raise CorpusError(f"This chain reads {site}, and so cannot be saved over it. Choose another folder.")
     if speller.unknown and version is None:
         raise CorpusError(
             f"This chain holds something that save cannot fully compare between runs ({speller.unknown[0]}). "
             'Give version="1", and change that whenever it changes.'
         )
-    folder = _Folder(path, spelling, hashes_of(speller.functions), check)
+    folder = _Folder(site, spelling, hashes_of(speller.functions), check)
     if not (append and folder.begin_appending(executor)):
         folder.begin(overwrite, executor)
     folder.complete(workers, executor)
@@ -68,10 +69,9 @@ def save(
 
 
 class _Folder:
-    def __init__(self, path: Path, spelling: Callable[[int], Spelling], code: dict[str, str], check: bool) -> None:
-        self.path, self.spelling, self.code, self.check = path, spelling, code, check
-        self._lock, self._next = path / OWN / "folder", path / OWN / f"next-{RECIPE}"
-        self._place = path / RECIPE  # Of our recipe: `_next`, while the folder still holds what we replace.
+    def __init__(self, site: Site, spelling: Callable[[int], Spelling], code: dict[str, str], check: bool) -> None:
+        self.site, self.spelling, self.code, self.check = site, spelling, code, check
+        self._place = RECIPE  # Of our recipe: `_NEXT`, while the folder still holds what we replace.
         self._kept: list[Done | None] = []  # What an append keeps: the first jobs, as the manifest has them.
 
     def begin(self, overwrite: bool, executor: Executor | None) -> None:
@@ -79,27 +79,26 @@ class _Folder:
             return
         pieces, steps = self.spelling(Recipe.VERSION).chain()
         recipe = Recipe(FORMAT, Recipe.VERSION, steps, pieces.cuts(executor), self.code)
-        with locked(self._lock):
+        with self.site.locked(_LOCK):
             if self._is_begun(overwrite):
                 return
             if overwrite:
-                for note in self._work(recipe).glob("*.json"):
-                    note.unlink(missing_ok=True)
-            with writing(self._place, pieces.sources()) as file:
-                file.write(_json(recipe))
+                for name in [name for name in self.site.listed(_work(recipe)) if name.endswith(".json")]:
+                    self.site.delete(f"{_work(recipe)}/{name}")
+            self.site.write(self._place, _json(recipe), pieces.sources())
 
     def begin_appending(self, executor: Executor | None) -> bool:
         """As an overwrite whose first jobs are done already. False unless the folder is whole and lacks some files."""
         if self._to_append() is None:  # With no lock, so that a finished folder may be read-only.
             return False
-        with locked(self._lock):
+        with self.site.locked(_LOCK):
             if (found := self._to_append()) is None:
                 return False
             recipe, manifest, new = found
             pieces, steps = self.spelling(recipe.version).chain(appends := (*recipe.appended, new))
             if not pieces.treats_files_alone():
                 raise CorpusError(
-                    f"Nothing can be appended to {self.path}, because a stage of this chain counts, pairs, groups or "
+                    f"Nothing can be appended to {self.site}, because a stage of this chain counts, pairs, groups or "
                     "shuffles records across files. Apply that after save(), or pass overwrite=True."
                 )
             old = self._chain(recipe, new)
@@ -107,12 +106,11 @@ class _Folder:
             cuts = recipe.cuts + pieces.cuts(executor, recipe.cuts[-1].last + 1 if recipe.cuts else 0)
             longer = msgspec.structs.replace(recipe, steps=steps, cuts=cuts, appended=appends)
             parts = {part.job: part for part in manifest.parts}
-            self._place = self._next
+            self._place = _NEXT
             self._kept = [Done(parts.get(number), sample) for number, sample in enumerate(manifest.samples)]
             notes = {n: note.sample for n, note in enumerate(self._notes(longer)) if note and n >= len(self._kept)}
             self._fits(self._mismatch(longer, notes, None), overwrite=False)
-            with writing(self._next, pieces.sources()) as file:
-                file.write(_json(longer))
+            self.site.write(_NEXT, _json(longer), pieces.sources())
         return True
 
     def _to_append(self) -> tuple[Recipe, Manifest, Places] | None:
@@ -126,13 +124,13 @@ class _Folder:
         return self.spelling(recipe.version).chain(recipe.appended, leaving_out)
 
     def _published(self) -> tuple[Manifest | None, Recipe | None]:
-        manifest, waiting = stored(self.path / MANIFEST, Manifest), stored(self._next, Recipe)
-        recipe = stored(self.path / RECIPE, Recipe)
+        manifest, waiting = self.site.stored(MANIFEST, Manifest), self.site.stored(_NEXT, Recipe)
+        recipe = self.site.stored(RECIPE, Recipe)
         if waiting and manifest and manifest.recipe == _key(waiting):
             is_other = recipe is not None and _key(recipe) != manifest.recipe
             if is_other or manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary):
-                self._adopt_next()  # Its maker was killed at the last step.
-        return manifest, stored(self.path / RECIPE, Recipe)
+                self.site.move(_NEXT, RECIPE)  # Its maker was killed at the last step.
+        return manifest, self.site.stored(RECIPE, Recipe)
 
     def complete(self, workers: int, executor: Executor | None) -> None:
         earlier = None
@@ -146,7 +144,7 @@ class _Folder:
                 self._run(recipe, left, workers, executor)
             elif not self._is_finished():
                 raise CorpusError(
-                    f"{len(left)} jobs ended, and their parts are not in {self.path}. An executor's workers must "
+                    f"{len(left)} jobs ended, and their parts are not in {self.site}. An executor's workers must "
                     "see that folder, and the source's files, under the same paths."
                 )
             earlier = left
@@ -155,21 +153,20 @@ class _Folder:
     def forget_memos(self, code_now: dict[str, str]) -> None:
         """What running the chain has changed is a memo, and says nothing of the records."""
         if memos := {name for name, before in self.code.items() if code_now.get(name, before) != before}:
-            with suppress(CacheError), locked(self._lock):
-                if (recipe := stored(self.path / RECIPE, Recipe)) and memos & recipe.code.keys():
+            with suppress(CacheError), self.site.locked(_LOCK):
+                if (recipe := self.site.stored(RECIPE, Recipe)) and memos & recipe.code.keys():
                     kept = {name: text for name, text in recipe.code.items() if name not in memos}
-                    with writing(self.path / RECIPE, [self.path / RECIPE]) as file:
-                        file.write(_json(msgspec.structs.replace(recipe, code=kept)))
+                    self.site.write(RECIPE, _json(msgspec.structs.replace(recipe, code=kept)), self.site.like(RECIPE))
 
     def _is_begun(self, overwrite: bool) -> bool:
         """Whether the folder holds this chain's work. Other work is an error, unless it may be overwritten."""
         manifest, recipe = self._published()
-        self._place = self.path / RECIPE
+        self._place = RECIPE
         if manifest:
             problem = self._mismatch(recipe, dict(enumerate(manifest.samples)), manifest)
             if problem and overwrite:
-                self._place = self._next
-                return self._has_unfinished(stored(self._next, Recipe), overwrite)
+                self._place = _NEXT
+                return self._has_unfinished(self.site.stored(_NEXT, Recipe), overwrite)
             return self._fits(problem, overwrite)
         return self._has_unfinished(recipe, overwrite)
 
@@ -184,7 +181,7 @@ class _Folder:
     def _fits(self, problem: str | None, overwrite: bool) -> bool:
         if problem and not overwrite:
             raise CorpusError(
-                f"{self.path} {problem}\nIt was left as it is. Pass overwrite=True to save it anew, choose another "
+                f"{self.site} {problem}\nIt was left as it is. Pass overwrite=True to save it anew, choose another "
                 "folder, or open it as it is with load()."
             )
         return not problem
@@ -200,7 +197,7 @@ class _Folder:
             if new and self._chain(recipe, new).steps == recipe.steps:
                 return f"lacks {len(new):,} of this chain's files. append=True adds them.{_difference(recipe, steps)}"
             return f"was saved from other sources or options, or with another version=.{_difference(recipe, steps)}"
-        if manifest and (problem := missing_part(self.path, manifest)):
+        if manifest and (problem := missing_part(manifest, self.site.listed())):
             return f"is not whole: {problem}."
         if self.check and (edits := self._edits(recipe)):
             return (
@@ -217,34 +214,34 @@ class _Folder:
         return None
 
     def _is_finished(self) -> bool:
-        if not is_published(self.path, self._place):
+        if not is_published(self.site, self._place):
             return False
-        manifest = stored(self.path / MANIFEST, Manifest)
+        manifest = self.site.stored(MANIFEST, Manifest)
         if manifest and manifest.recipe != _key(self._recipe()):
             raise self._taken_over()
         return manifest is not None
 
     def _recipe(self) -> Recipe:
-        recipe = stored(self._place, Recipe) or stored(self.path / RECIPE, Recipe)
+        recipe = self.site.stored(self._place, Recipe) or self.site.stored(RECIPE, Recipe)
         if recipe is None or recipe.steps != self.spelling(recipe.version).steps:
             raise self._taken_over()
         return recipe
 
     def _taken_over(self) -> CorpusError:
-        return CorpusError(f"Another process is saving another chain to {self.path}. Give each chain its own folder.")
-
-    def _work(self, recipe: Recipe) -> Path:
-        return self.path / OWN / f"work-{_key(recipe)}"
+        return CorpusError(f"Another process is saving another chain to {self.site}. Give each chain its own folder.")
 
     def _notes(self, recipe: Recipe) -> list[Done | None]:
-        work = self._work(recipe)
-        return self._kept + [done(self.path, work, number) for number in range(len(self._kept), len(recipe.cuts))]
+        work, numbers = _work(recipe), range(len(self._kept), len(recipe.cuts))
+        names = self.site.listed(work)
+        written = [number for number in numbers if f"{number}.json" in names]
+        notes = dict(zip(written, side_by_side(partial(done, self.site, work), written), strict=True))
+        return self._kept + list(map(notes.get, numbers))
 
     def _run(self, recipe: Recipe, numbers: list[int], workers: int, executor: Executor | None) -> None:
-        here, work = executor is None and (workers == 1 or len(numbers) == 1), self._work(recipe)
+        here, work = executor is None and (workers == 1 or len(numbers) == 1), _work(recipe)
         pieces = self._chain(recipe).pieces
         earlier = list[int]() if here and not self.check else None
-        jobs = [Job(pieces.piece(recipe.cuts[n]), self.path, work, self._place, n, here, earlier) for n in numbers]
+        jobs = [Job(pieces.piece(recipe.cuts[n]), self.site, work, self._place, n, here, earlier) for n in numbers]
         if here or executor is not None:
             _jobs.run(jobs, "Saving", 1, executor)
         else:
@@ -255,44 +252,28 @@ class _Folder:
     def _publish(self, recipe: Recipe, notes: list[Done | None]) -> None:
         vocabulary = self.spelling(recipe.version).pieces.tree.vocabulary
         manifest = _manifest(recipe, notes, vocabulary.marks() if vocabulary else b"")
-        with locked(self._lock), temporary(self.path / MANIFEST, [self._place]) as file:
+        with self.site.locked(_LOCK):
             self._recipe()
-            file.write(_json(manifest))
-            file.flush()
-            os.fsync(file.fileno())
-            if self._place == self._next:
-                file.close()
-                return self._replace(Path(file.name))
-            try:
+            if self._place == RECIPE:
                 # The first stands, so that all ranks read the same parts even if a function draws random numbers.
-                os.link(file.name, self.path / MANIFEST)
-            except OSError:
-                if not (self.path / MANIFEST).exists():  # The file system has no links.
-                    file.close()
-                    publish(Path(file.name), self.path / MANIFEST)
-
-    def _replace(self, manifest: Path) -> None:
-        """`load` reads no recipe, so the old records give way to the new in one rename."""
-        if self._next.exists():
-            publish(manifest, self.path / MANIFEST)
-            self._adopt_next()
-
-    def _adopt_next(self) -> None:
-        with suppress(FileNotFoundError):  # Another process has done it.
-            os.replace(self._next, self.path / RECIPE)
+                self.site.write(MANIFEST, _json(manifest), self.site.like(RECIPE), first=True)
+            elif self.site.exists(_NEXT):  # `load` reads no recipe, so the old records give way to the new at once.
+                self.site.write(MANIFEST, _json(manifest), self.site.like(_NEXT))
+                self.site.move(_NEXT, RECIPE)
 
     def _clear_up(self) -> None:
         """Delete the notes, and the parts that the manifest does not list: those overwritten, or made twice."""
-        if not (works := list((self.path / OWN).glob("work-*"))):
+        if not (works := [name for name in self.site.listed(OWN) if name.startswith("work-")]):
             return
-        with suppress(CacheError), locked(self._lock):
-            if not self._next.exists() and (manifest := stored(self.path / MANIFEST, Manifest)):
-                listed = {part.file for part in manifest.parts}
-                for name in set(filter(_PART.fullmatch, os.listdir(self.path))) - listed:
-                    for path in (self.path / name, *(self.path / OWN).glob(f"{name}.*")):
-                        path.unlink(missing_ok=True)
-                for work in works:
-                    shutil.rmtree(work, ignore_errors=True)
+        with suppress(CacheError), self.site.locked(_LOCK):
+            if not self.site.exists(_NEXT) and (manifest := self.site.stored(MANIFEST, Manifest)):
+                unlisted = set(filter(_PART.fullmatch, self.site.listed())) - {part.file for part in manifest.parts}
+                for name in [*unlisted, *(f"{OWN}/{work}" for work in works)]:
+                    self.site.delete(name)
+
+
+def _work(recipe: Recipe) -> str:
+    return f"{OWN}/work-{_key(recipe)}"
 
 
 def _manifest(recipe: Recipe, notes: list[Done | None], vocabulary: bytes) -> Manifest:

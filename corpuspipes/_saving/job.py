@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,8 +16,8 @@ from corpuspipes._bytes.opening import check_whole
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.flat import Block, records_of
 from corpuspipes._leaves.saved import tagged
-from corpuspipes._leaves.saved.leaf import receipt_of
-from corpuspipes._leaves.saved.manifest import MANIFEST, Part, Sample
+from corpuspipes._leaves.saved.manifest import MANIFEST, RECIPE, Part, Sample
+from corpuspipes._leaves.saved.sites import Site
 from corpuspipes._leaves.saved.writer import PartWriter
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.generators import seed_all
@@ -26,7 +25,6 @@ from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._ops.sources import Read
 from corpuspipes._ops.tokenizing import Tokenize
 from corpuspipes._saving.tracing import Tracer, Trail
-from corpuspipes._storage.atomic import locked, writing
 
 _Traced = tuple[list[Any] | Block, list[Trail]]
 
@@ -68,6 +66,10 @@ class _Sampler:
         self._alone, self._inputs, self._room, self._hash = alone, inputs, room, hashlib.sha256()
         self._taken, self._previous, self._is_full = 0, -1, False
 
+    def end_at(self, inputs: int) -> None:
+        if self._alone and inputs:
+            self._inputs = min(self._inputs, inputs)
+
     def take(self, records: list[Any] | Block, trails: list[Trail], tracer: Tracer) -> None:
         for record, trail in () if self._is_full else zip(_listed(records), trails, strict=True):
             source = trail[0] if self._alone else self._taken
@@ -95,17 +97,17 @@ def _as_json(record: object, trail: Trail, tracer: Tracer) -> bytes:
         raise CorpusError(f"save cannot store what the chain made of {tracer.name(trail)}: {reason}.") from None
 
 
-def done(folder: Path, work: Path, number: int) -> Done | None:
+def done(site: Site, work: str, number: int) -> Done | None:
     try:
-        note = msgspec.json.decode((work / f"{number}.json").read_bytes(), type=Done)
-    except (FileNotFoundError, msgspec.DecodeError):
+        note = msgspec.json.decode(site.read(f"{work}/{number}.json") or b"", type=Done)
+    except msgspec.DecodeError:
         return None
-    return note if note.part is None or receipt_of(folder, note.part) else None
+    return note if note.part is None or site.holds(note.part) else None
 
 
-def is_published(folder: Path, recipe: Path) -> bool:
+def is_published(site: Site, recipe: str) -> bool:
     """A recipe that is to replace another waits elsewhere, until its own manifest stands."""
-    return (folder / MANIFEST).exists() if recipe.parent == folder else not recipe.exists()
+    return site.exists(MANIFEST) if recipe == RECIPE else not site.exists(recipe)
 
 
 def _process() -> tuple[str, int]:
@@ -115,24 +117,22 @@ def _process() -> tuple[str, int]:
 @dataclass(frozen=True)
 class Job:
     piece: Piece
-    folder: Path
-    work: Path
-    recipe: Path  # Parts are as readable as it is.
+    site: Site
+    work: str
+    recipe: str  # Parts are as readable as it is.
     number: int
     shows_progress: bool
     earlier: list[int] | None  # The jobs that this run has done so far, if a filter may remember their records.
     maker: tuple[str, int] = field(default_factory=_process)
 
     def __call__(self) -> None:
-        note = self.work / f"{self.number}.json"
+        note = f"{self.work}/{self.number}.json"
         try:
-            with locked(note):
-                if not is_published(self.folder, self.recipe) and not done(self.folder, self.work, self.number):
-                    result = self._write()
-                    with writing(note) as file:
-                        file.write(msgspec.json.encode(result))
+            with self.site.locked(note):
+                if not is_published(self.site, self.recipe) and not done(self.site, self.work, self.number):
+                    self.site.write(note, msgspec.json.encode(self._write()))
         except OSError:
-            if not is_published(self.folder, self.recipe):  # Otherwise another process has cleared up.
+            if not is_published(self.site, self.recipe):  # Otherwise another process has cleared up.
                 raise
 
     def _write(self) -> Done:
@@ -143,8 +143,9 @@ class Job:
             self.earlier.append(self.number)
         hidden = None if self.shows_progress else True
         bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)
-        with PartWriter(self.work / str(self.number), [self.recipe]) as writer, bar:
+        with PartWriter(self.site.local / self.work / str(self.number), self.site.like(self.recipe)) as writer, bar:
             for records, trails in self.piece.blocks(tracer, lambda: writer.block):
+                sampler.end_at(tracer.first_remote_end)  # Each further file would cost every later call a request.
                 sampler.take(records, trails, tracer)
                 try:
                     writer.add(records, tracer.origins(trails))
@@ -156,4 +157,4 @@ class Job:
             for source in tracer.unfinished:
                 for file in source.op.listed() if isinstance(source.op, Read) else ():
                     check_whole(file)
-            return Done(writer.finish(self.folder, self.number), sampler.sample())
+            return Done(writer.finish(self.site, self.number), sampler.sample())

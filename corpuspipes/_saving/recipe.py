@@ -20,7 +20,7 @@ def steps_of(tree: Node, files_of: Callable[[Read], Sequence[File]]) -> tuple[li
         for op in [node.op] if inputs else [each.op for each in node.walk() if not each.inputs]:
             speller.unknown += [op.unseen_code] if op.unseen_code else []
             if isinstance(op, Read):
-                lines += speller.file_lines(files := files_of(op))
+                lines += speller.file_lines(files := files_of(op), op.name_of)
                 options["files"] = options.get("files", 0) + len(files)
             elif op is not node.op:
                 options |= op.recipe()

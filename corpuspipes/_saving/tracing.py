@@ -21,7 +21,9 @@ from corpuspipes._ops.mapping import Filter
 from corpuspipes._ops.ordering import SetShuffle
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import ShardSpec
+from corpuspipes._ops.sources import Read
 from corpuspipes._storage.atomic import Busy
+from corpuspipes._storage.filtered import published
 
 T = TypeVar("T")
 Trail = tuple[int, ...]
@@ -58,6 +60,7 @@ class Tracer:
         self._reported: BaseException | None = None
         self._trees: dict[Node, Node] = {}
         self.unfinished: set[Node] = set()  # The sources that were read, but not to their end.
+        self.first_remote_end = 0  # The records up to the end of the first remote file that has any.
 
     def read(self, node: Node, shard: ShardSpec) -> Traced:
         return self._traced(node).read(shard)
@@ -119,6 +122,8 @@ class Tracer:
             self._fail(error, (next(numbers),))
         if self._free == first + _ROOM:
             self._free = next(numbers)
+            if isinstance(node.op, Read) and any(published(file).is_remote for file in node.op.listed()):
+                self.first_remote_end = self.first_remote_end or self._free
 
     def _through(self, op: Op, inputs: Sequence[Traced]) -> Traced:
         latest: list[Trail] = [()] * len(inputs)

@@ -15,6 +15,7 @@ from corpuspipes._storage import signatures
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS, TAR_SUFFIXES
 from corpuspipes._storage.expansion import MAX_EXPANSION, Budget, metered
 from corpuspipes._storage.files import Damaged, UserFile
+from corpuspipes._storage.tars import tar_entries
 
 _BLOCK = 1 << 20
 
@@ -110,12 +111,12 @@ def _walk(archive: Path, within: str | None, max_expansion: int) -> Iterator[tup
     outer, inner, sparse = (Budget(archive, max_expansion) for _ in range(3))
     ending = PurePosixPath(within or "").parts
     with open(archive, "rb") as file:
-        zipped = suffix(archive.name) == ".zip"
-        for parts, content in _zip_members(file) if zipped else _tar_members(file, archive.name, outer):
-            if ending and parts[-len(ending) :] == ending and content and not isinstance(content, tuple):
-                found = ((Name(parts, name), data) for name, data in _tar_members(content, parts[-1], inner))
+        zipped = suffix(archive.name) == ".zip" or bool(signatures.ZIP.match(file.peek(4)))
+        for own, content in _zip_members(file) if zipped else _tar_members(file, archive.name, outer):
+            if ending and own.parts[-len(ending) :] == ending and content and not isinstance(content, tuple):
+                found = _tar_members(content, own.parts[-1], inner, (*own.inner_tar, *own.parts))
             else:
-                found = (entry for entry in [(Name((), parts), content)])
+                found = iter([(own, content)])
             for name, data in found:
                 yield name, data if data is None or isinstance(data, tuple) else metered(data, sparse)
 
@@ -135,13 +136,13 @@ class _Refusing(io.BufferedIOBase):
         raise Unreadable(self._message)
 
 
-def _zip_members(file: BinaryIO) -> Iterator[tuple[Parts, _Content]]:
+def _zip_members(file: BinaryIO) -> Iterator[tuple[Name, _Content]]:
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
             name = info.filename.replace("\\", "/")
             parts = PurePosixPath(name).parts if info.flag_bits & _UTF8_FLAG else zip_parts(name)
             if (info.external_attr >> 28) == 0o12:  # A symbolic link.
-                yield parts, None
+                yield Name((), parts), None
             elif not name.endswith("/"):
                 try:
                     stream: Any = archive.open(info)
@@ -149,18 +150,17 @@ def _zip_members(file: BinaryIO) -> Iterator[tuple[Parts, _Content]]:
                     cause = "it is encrypted" if info.flag_bits & 1 else error
                     stream = _Refusing(f"Cannot read {name} in {file.name}: {cause}. Unpack it with another tool.")
                 with stream:
-                    yield parts, stream
+                    yield Name((), parts), stream
 
 
-def _tar_members(file: IO[bytes], name: str, budget: Budget) -> Iterator[tuple[Parts, _Content]]:
+def _tar_members(file: IO[bytes], name: str, budget: Budget, inner_tar: Parts = ()) -> Iterator[tuple[Name, _Content]]:
     decompress = COMPRESSIONS.get(suffix(name))
-    stream = metered(decompress(file) if decompress else file, budget)
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
-        while info := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header.
-            if info.islnk():
-                yield PurePosixPath(info.name).parts, PurePosixPath(info.linkname).parts
-            elif not info.isdir():
-                yield PurePosixPath(info.name).parts, archive.extractfile(info) if info.isfile() else None
-    while stream.read(_BLOCK):  # The compression's checksum is at the very end.
-        pass
+    for number, info, stream in tar_entries(metered(decompress(file) if decompress else file, budget)):
+        # A name that comes again in a second tar replaces nothing, and so is ambiguous.
+        own = Name((*inner_tar, *[f"tar {number + 1}"] * bool(number)), PurePosixPath(info.name).parts)
+        if info.islnk():
+            yield own, PurePosixPath(info.linkname).parts
+        elif stream and not (decompress or inner_tar or info.issparse()):
+            yield own, metered(stream, None, (info.offset_data, info.size))
+        elif not info.isdir():
+            yield own, stream

@@ -11,14 +11,10 @@ from corpuspipes._storage.compression import COMPRESSIONS, ERRORS
 from corpuspipes._storage.expansion import ALWAYS_ALLOWED_BYTES, too_large
 from corpuspipes._storage.files import Damaged, File
 
-SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "xz": ".xz", "bz2": ".bz2"}
-
 _FIRST_CHUNK, _CHUNK = 1 << 16, 1 << 20
 
 
-class _Input(io.RawIOBase):
-    """Chunks as a file."""
-
+class ChunksAsFile(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._rest = chunks, memoryview(b"")
 
@@ -44,7 +40,7 @@ class Decompress:
     def filter(self, source: File) -> Iterator[bytes]:
         given, limit, head = 0, ALWAYS_ALLOWED_BYTES, b""
         try:
-            packed = io.BufferedReader(_Input(source.chunks()))
+            packed = io.BufferedReader(ChunksAsFile(source.chunks()))
             if not (head := packed.peek(signatures.HEAD_BYTES)):
                 raise EOFError("it is empty")
             signatures.refuse_pointer(head, source)
@@ -71,6 +67,6 @@ class Decompress:
         found = signatures.compression_of(head)
         if found is None:
             return 'If it is plain text, set compression="none". ' if head else ""
-        if COMPRESSIONS[SUFFIXES[found]] is COMPRESSIONS[self.suffix]:
+        if COMPRESSIONS[signatures.SUFFIXES[found]] is COMPRESSIONS[self.suffix]:
             return ""
         return f'It begins as {found} does, so set compression="{found}". '

@@ -11,6 +11,8 @@ MAX_EXPANSION = 200
 ALWAYS_ALLOWED_BYTES = 256 << 20
 _BLOCK = 1 << 20
 
+Place = tuple[int, int]  # Of a member that lies in its archive as it is: its first byte, and its size.
+
 
 def too_large(file: Path | str, limit: int) -> ArchiveError:
     return ArchiveError(f"{file} expands to more than {limit:,} bytes. If you trust it, raise max_expansion=.")
@@ -32,19 +34,24 @@ class Budget:
 class _Metered(io.BufferedIOBase):
     """A stream that charges what is read to a budget."""
 
-    def __init__(self, stream: IO[bytes], budget: Budget) -> None:
-        self._stream, self._budget = stream, budget
+    def __init__(self, stream: IO[bytes], budget: Budget | None, place: Place | None) -> None:
+        self._stream, self._budget, self.place = stream, budget, place or place_of(stream)
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or size < 0:
             return b"".join(iter(lambda: self.read(_BLOCK), b""))
         data = self._stream.read(size)
-        self._budget.spend(len(data))
+        if self._budget:
+            self._budget.spend(len(data))
         return data
 
 
-def metered(stream: IO[bytes], budget: Budget) -> Any:
-    return _Metered(stream, budget)  # Any: it has the `read` of an IO[bytes], which is all that callers use.
+def place_of(stream: IO[bytes]) -> Place | None:
+    return stream.place if isinstance(stream, _Metered) else None
+
+
+def metered(stream: IO[bytes], budget: Budget | None, place: Place | None = None) -> Any:
+    return _Metered(stream, budget, place)  # Any: it has the `read` of an IO[bytes], which is all that callers use.
 
 
 def copy_within_limit(stream: IO[bytes], output: IO[bytes], packed: Path, max_expansion: int) -> None:

@@ -1,36 +1,67 @@
-"""Copies members of an archive into the cache, chosen by name or by a glob."""
+"""Finds members of an archive by name or by a glob, and copies those that cannot be read where they lie."""
 
 import glob
 import json
+import os
 import shutil
+import struct
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from itertools import product
+from itertools import chain, product
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, BinaryIO, TypeVar
+from typing import IO, Any, BinaryIO, Literal, NamedTuple, TypeVar
 
 from corpuspipes._errors import ArchiveError
 from corpuspipes._storage import signatures
-from corpuspipes._storage.archives import Name, Parts, Unreadable, entries, reporting_damage, zip_parts
+from corpuspipes._storage.archives import Name, Parts, Unreadable, entries, reporting_damage, suffix, zip_parts
 from corpuspipes._storage.atomic import beside, publish, temporary
+from corpuspipes._storage.expansion import place_of
 from corpuspipes._storage.files import Derived, File
-from corpuspipes._storage.globs import as_written, natural
+from corpuspipes._storage.globs import as_written, fits, natural
 from corpuspipes._storage.receipts import Receipt, renew
+from corpuspipes._storage.stretches import Holder, Stretch
 
 T = TypeVar("T")
+
+_LARGEST_BUNDLED = 1 << 20
+_LENGTH = struct.Struct("<Q")
+
+
+class _Found(NamedTuple):
+    size: int
+    holder: Literal["archive", "here"] | None = None  # None for a file of its own.
+    start: int = 0
 
 
 def unpacked(archive: File, member: str, within: str | None, max_expansion: int, natural_sort: bool) -> list[Derived]:
     """The member of that name or, for a glob, those that match. Only a glob fetches anything."""
     spread = _Spread(member, within, max_expansion, archive, natural_sort)
-    if glob.escape(member) == member or spread.file_for(member).receipt():
+    is_name, is_own_tar = glob.escape(member) == member, archive.users_version() and suffix(archive.name) == ".tar"
+    if (is_name and not is_own_tar) or spread.file_for(member).receipt():
         return [spread.file_for(member)]
-    descriptor, _ = spread.listing().fetch().open()
-    with open(descriptor, "rb") as file:
-        sizes = {tuple(parts): size for parts, size in json.load(file)["members"]}
+    listing = spread.listing().fetch()
+    with open(listing.open()[0], "rb") as file:
+        file.seek(-_LENGTH.size, os.SEEK_END)
+        file.seek(-_LENGTH.size - (length := _LENGTH.unpack(file.read())[0]), os.SEEK_END)
+        found = {tuple(parts): _Found(*facts) for parts, *facts in json.loads(file.read(length))["members"]}
+    if is_name and len(found) > 1:
+        return [spread.file_for(member)]  # Which names them all, as it fails.
+    (origin,), label = json.loads(listing.origin), archive.label() if archive.users_paths() else archive.name
+    holders = {"here": Holder(spread.listing(), listing, origin, label)}
+    if any(one.holder == "archive" for one in found.values()):
+        holders["archive"] = Holder(archive, archive.fetch(), origin, label)
+
+    def file_for(parts: Parts, batch: list[Parts]) -> Derived:
+        (size, holder, start), file = found[parts], spread.file_for(member if is_name else _joined(parts))
+        own = file.name, file.folder, file.inputs, file.step
+        if holder:
+            return Stretch(*own, holders[holder], _joined(parts), start, size)
+        return _Member(*own, replace(spread, between=(batch[0], batch[-1])))
+
+    sizes = {parts: 0 if one.holder else one.size for parts, one in found.items()}
     # Members that are missing later come back together: as many to a pass as the cache has room for.
     batches: list[list[Parts]] = []
     room = -1.0
@@ -40,11 +71,7 @@ def unpacked(archive: File, member: str, within: str | None, max_expansion: int,
             batches.append([])
             room = spread.room() - sizes[parts]
         batches[-1].append(parts)
-    return [
-        _Member(file.name, file.folder, file.inputs, file.step, replace(spread, between=(batch[0], batch[-1])))
-        for batch in batches
-        for file in (spread.file_for(_joined(parts)) for parts in batch)
-    ]
+    return [file_for(parts, batch) for batch in batches for parts in batch]
 
 
 def _joined(parts: Parts) -> str:
@@ -96,6 +123,11 @@ class _Choice:
         return taken
 
     def _ambiguous(self, path: Path, matches: Sequence[tuple[Parts, object]]) -> ArchiveError:
+        if twice := [parts for parts, count in Counter(parts for parts, _ in matches).items() if count > 1]:
+            return ArchiveError(
+                f"{self.member!r} matches {_joined(twice[0])} in two archives that {path} holds or was joined from. "
+                "Read those one by one, or give more of the path in within=."
+            )
         names = ["/".join(parts) for parts, _ in matches[:20]]
         return ArchiveError(f"{self.member!r} matches {names} in {path}. Give more of the member's path, or a glob.")
 
@@ -130,14 +162,17 @@ class Extract(_Choice):
 
 @dataclass(frozen=True)
 class _Spread(_Choice):
-    """Lists the members that match a glob, and caches each on the way, where `Extract` would put it."""
+    """Lists the members that match a glob, in one pass. Its output is the small ones, that list, and its length.
+
+    Those in a plain tar stay there. Any others are cached on the way, where `Extract` would put them.
+    """
 
     archive: File
     natural_sort: bool
     between: tuple[Parts, Parts] | None = None  # The first and the last that are to be cached.
 
     def key(self) -> object:
-        return ("members", self.member, self.within, self.between)
+        return ("members", 2, self.member, self.within, self.between)
 
     def listing(self) -> Derived:
         return Derived("members", self.archive.folder, (self.archive,), self)
@@ -157,32 +192,38 @@ class _Spread(_Choice):
         room = self.room()
 
         def rank(parts: Parts) -> int | None:
-            return next((i for i, pattern in enumerate(patterns) if _fits(parts, pattern)), None)
+            return next((i for i, pattern in enumerate(patterns) if fits(parts, pattern)), None)
 
-        def take(parts: Parts, stream: IO[bytes]) -> tuple[int, tuple[Path, Path] | None]:
+        def take(parts: Parts, stream: IO[bytes]) -> tuple[_Found, tuple[Path, Path] | None]:
             nonlocal room
-            file = self.file_for(_joined(parts))
+            if place := place_of(stream):
+                return _Found(place[1], "archive", place[0]), None
+            head = stream.read(_LARGEST_BUNDLED + 1)
+            if len(head) <= _LARGEST_BUNDLED and self.archive.cache_limit is None:  # A limit needs files to evict.
+                output.write(head)
+                return _Found(len(head), "here", output.tell() - len(head)), None
+            file, rest = self.file_for(_joined(parts)), iter(lambda: stream.read(1 << 20), b"")
             first, last = map(self.order, self.between or (parts, parts))
             if not first <= self.order(parts) <= last or (room <= 0 and not self.between) or file.receipt():
-                return sum(map(len, iter(lambda: stream.read(1 << 20), b""))), None
+                return _Found(len(head) + sum(map(len, rest))), None
             target = file.own_path()
             with temporaries.enter_context(temporary(target, file.users_paths())) as copy:
-                shutil.copyfileobj(stream, copy, 1 << 20)
+                copy.writelines(chain([head], rest))
                 room -= copy.tell()
-                return copy.tell(), (Path(copy.name), target)
+                return _Found(copy.tell()), (Path(copy.name), target)
 
         with ExitStack() as temporaries:
             matches = self._choose(path, rank, take)
-            if len(dict(matches)) < len(matches):  # One name in two inner archives.
+            if len(dict(matches)) < len(matches):  # One name in two inner or joined archives.
                 raise self._ambiguous(path, matches)
             # Only now has the archive passed its checksum.
-            for size, (copy, target) in ((size, paths) for _, (size, paths) in matches if paths):
+            for size, (copy, target) in ((found.size, paths) for _, (found, paths) in matches if paths):
                 Receipt.issue(copy, origin).save(beside(target, ".json"), copy)
                 self.archive.make_room(target, size)
                 publish(copy, target)
                 renew(beside(target, ".json"))
-        listed = [] if self.between else [(parts, size) for parts, (size, _) in matches]
-        output.write(json.dumps({"version": 1, "members": listed}).encode())
+        listed = [] if self.between else [(parts, *found) for parts, (found, _) in matches]
+        output.write(_LENGTH.pack(output.write(json.dumps({"version": 2, "members": listed}).encode())))
 
     def _patterns(self) -> list[Parts]:
         """Best first: brackets as themselves before brackets as wildcards, and whole names before their endings."""
@@ -202,13 +243,3 @@ class _Member(Derived):
         self.batch.listing().discard()
         self.batch.listing().fetch()
         return super()._make(path)
-
-
-def _fits(parts: Parts, pattern: Parts) -> bool:
-    """As in a shell, `*` passes over names that start with a dot, such as the `._` files that macOS adds."""
-    if not parts or not pattern:
-        return not parts and not pattern
-    visible = not parts[0].startswith(".") or pattern[0].startswith(".")
-    if pattern[0] == "**":
-        return _fits(parts, pattern[1:] or ("*",)) or (visible and _fits(parts[1:], pattern))
-    return visible and fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])

@@ -68,12 +68,12 @@ class OnDisk:
                 raise FileChanged(f"What {self.path} is made from changed after it was opened. Make the pipe anew.")
         raise _evicted(self.path)
 
-    def chunks(self) -> Iterator[bytes]:
-        (descriptor, mtime_ns), watch = self.open(), Watch(self)
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        (descriptor, mtime_ns), watch, stop = self.open(), Watch(self), self.stamp.size if stop is None else stop
         with open(descriptor, "rb", buffering=0) as file:
-            for offset in range(0, self.stamp.size, _CHUNK):
+            for offset in range(start, stop, _CHUNK):
                 file.seek(offset)  # A forked child may have moved it.
-                chunk = file.read(_CHUNK)
+                chunk = file.read(min(stop - offset, _CHUNK))
                 watch.check(descriptor, mtime_ns)
                 yield chunk
 
@@ -151,6 +151,14 @@ class File(ABC):
         """Its size as it is published, which is before any decompression."""
         return self.fetch().stamp.size
 
+    def checksum(self) -> int:
+        """Of all its bytes. A user's file is read for that only once."""
+        return version.checksum() if (version := self.users_version()) else self.fetch().crc or 0
+
+    def folders(self) -> list[str]:
+        """The names of those that it is published in."""
+        return []
+
     def pinned(self) -> Self:
         """This file as it is now, which raises `FileChanged` if it is fetched after a change. It fetches nothing."""
         return self
@@ -214,6 +222,9 @@ class UserFile(File):
 
     def key(self) -> object:
         return str(self.location)
+
+    def folders(self) -> list[str]:
+        return str(self.location).split(os.sep)[:-1]
 
     def pinned(self) -> Self:
         return replace(self, pinned_at=mark_of(os.stat(self.location)))
@@ -359,11 +370,14 @@ class Derived(File):
 
     def _write(self, path: Path, inputs: Sequence[OnDisk]) -> Receipt:
         with writing(path, self.users_paths()) as output:
-            self.step([file.path for file in inputs], output)
+            self._fill(inputs, output)
             for file in inputs:
                 if isinstance(file.source, FileVersion):
                     file.source.remember()
             return self._seal(path, output, json.dumps([file.origin for file in inputs]))
+
+    def _fill(self, inputs: Sequence[OnDisk], output: BinaryIO) -> None:
+        self.step([file.path for file in inputs], output)
 
     def _seal(self, path: Path, output: BinaryIO, origin: str) -> Receipt:
         """The receipt comes from our own temporary file and before its rename, so no file of ours is without one."""

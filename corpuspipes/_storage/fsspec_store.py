@@ -1,4 +1,4 @@
-"""A file in any store that fsspec knows: s3://, gs://, hf:// and the rest."""
+"""A file in any store that fsspec knows: s3://, gs:// and the rest."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from corpuspipes._errors import changed
 from corpuspipes._hashing import digest
+from corpuspipes._storage import globs
 from corpuspipes._storage.retry import RETRIES, Again, persistently
 from corpuspipes._storage.stores import SAMPLE_BYTES, Remote, Version, sample_tag, shown
 
@@ -15,10 +16,12 @@ T = TypeVar("T")
 _PIECE = 4 << 20
 _CHUNK = 1 << 20
 # What stores call the thing that changes with a file's bytes, the surest first.
+# Google's etag also changes with the metadata.
 _TAGS = (
-    *("ETag", "etag", "generation", "blob_id", "sha", "CRC"),
+    *("generation", "ETag", "etag", "blob_id", "sha", "CRC"),
     *("mtime", "LastModified", "last_modified", "modify", "created"),
 )
+_AZURE = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")
 _shared: dict[tuple[object, ...], Any] = {}
 
 
@@ -41,38 +44,38 @@ class FsspecFile(Remote):
 
     def key(self) -> str:
         endpoint = self.options.get("endpoint_url") or self.options.get("client_kwargs", {}).get("endpoint_url")
+        if self.url.startswith(_AZURE):  # Its container may stand where a user's name would, and its account anywhere.
+            login = self.options.get("connection_string") or os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")
+            account = self.options.get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
+            endpoint = self.url.split("/")[2], account, re.findall(r"(?:AccountName|BlobEndpoint)=([^;]*)", login)
         return repr(self) + (f" {digest(endpoint)}" if endpoint else "")
 
     def matches(self) -> list["FsspecFile"]:
         """The files that this glob means, in no order, each with its version if the listing tells that."""
 
-        def list_them(store: Any, pattern: str) -> dict[str, dict[str, Any]]:
+        def list_them(store: Any, pattern: str) -> tuple[list[str], dict[str, dict[str, Any]]]:
             store.invalidate_cache()
-            return dict(store.glob(pattern, detail=True))
+            return pattern.split("/"), dict(store.glob(pattern, detail=True))
 
-        found = self._call(list_them)
+        pattern, found = self.call(list_them)
         return [
             FsspecFile(self.url, self.options, path, _version(facts))
             for path, facts in found.items()
-            if facts["type"] != "directory" and not path.endswith("/") and not self._hides(path)
+            if facts["type"] != "directory" and not path.endswith("/") and not globs.hides(path.split("/"), pattern)
         ]
-
-    def _hides(self, path: str) -> bool:
-        """As on a disk, a wildcard passes over names that start with a dot, such as Hadoop's checksum files."""
-        return path.rpartition("/")[2].startswith(".") and not re.search(r"/\.[^/]*$", self.url)
 
     def _ask(self) -> Version:
         def describe(store: Any, path: str) -> dict[str, Any]:
             store.invalidate_cache(path)
             return dict(store.info(path))
 
-        facts = self._call(describe)
+        facts = self.call(describe)
         if facts["type"] == "directory":
             raise self._failed("it is a folder", "Name files, or a glob such as 'folder/*.txt'.")
         return _version(facts) or Version(facts["size"], sample_tag(self._head(facts["size"])), True)
 
     def _head(self, size: int) -> bytes:
-        return self._call(
+        return self.call(
             lambda store, path: store.cat_file(path, start=0, end=min(size, SAMPLE_BYTES)) if size else b""
         )
 
@@ -90,12 +93,12 @@ class FsspecFile(Remote):
             return data
 
         try:
-            return self._call(read)
+            return self.call(read)
         finally:
             # fsspec has no conditional read. A version that still holds afterwards held throughout.
             self._hold(self._ask())
 
-    def _call(self, work: Callable[[Any, str], T]) -> T:
+    def call(self, work: Callable[[Any, str], T], doing: str = "read") -> T:
         """Each store's own client has retried what it knows to be passing. A cut body is left to us."""
         self._require_network()
 
@@ -113,7 +116,8 @@ class FsspecFile(Remote):
         if issubclass(kind, FileNotFoundError) and self.seen:
             raise changed(self)
         install = "Install corpuspipes[remote], and the store's own package, such as s3fs or gcsfs."
-        raise self._failed(cause, install if issubclass(kind, ImportError) else "Check the URL and storage_options=.")
+        advice = install if issubclass(kind, ImportError) else "Check the URL and storage_options=."
+        raise self._failed(cause, advice, issubclass(kind, FileNotFoundError), doing)
 
 
 def _store(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:

@@ -1,10 +1,52 @@
-"""Which local files a glob means, and which names braces stand for."""
+"""Which files a glob means, and which names braces stand for."""
 
 import glob
 import os
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path, PurePath
+
+# What Spark, Hadoop and Databricks write beside their output: markers, and work that is not finished.
+_MARKER = re.compile(
+    r"_(SUCCESS(\.crc)?|temporary|(common_)?metadata|spark_metadata|delta_log|(started|committed)_(vacuum)?\d+)"
+    r"|.*(_\$folder\$|\._COPYING_)"
+)
+
+
+def has_wildcard(pattern: str) -> bool:
+    return any(sign in pattern for sign in "*?[")
+
+
+def fixed_folder(patterns: Sequence[str]) -> str:
+    """The deepest that holds all their matches."""
+    folders = ["/".join(takewhile(lambda part: not has_wildcard(part), one.split("/")[:-1])) for one in patterns]
+    return posixpath.commonpath(folders) if folders else ""
+
+
+def passes_over(name: str, pattern: str) -> bool:
+    """Whether this part of a glob leaves out a name that it matches: a hidden one, or a marker."""
+    if name.startswith("."):
+        return not pattern.startswith(".")
+    return bool(_MARKER.fullmatch(name)) and pattern != name and not (name[0] == "_" and pattern.startswith("_"))
+
+
+def hides(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """For a path that a glob has matched, where it is not known which part matched which."""
+    return any(
+        passes_over(name, "*") and all(passes_over(name, one) or not fnmatchcase(name, one) for one in pattern)
+        for name in parts
+    )
+
+
+def fits(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    if not parts or not pattern:
+        return not parts and not pattern
+    if pattern[0] == "**":
+        return fits(parts, pattern[1:] or ("*",)) or (not passes_over(parts[0], "*") and fits(parts[1:], pattern))
+    return fnmatchcase(parts[0], pattern[0]) and not passes_over(parts[0], pattern[0]) and fits(parts[1:], pattern[1:])
 
 
 def matches(pattern: str, start: Path) -> list[str]:
@@ -56,7 +98,8 @@ def _children(folders: list[str], part: str) -> list[str]:
     """Brackets and question marks stand for themselves where some name has them, as `run[3]` beside `run3` does."""
     for pattern in dict.fromkeys((as_written(part), part)):
         starts = (os.path.join(folder, "") for folder in folders)
-        if found := [start + name for start in starts for name in glob.glob(pattern, root_dir=start)]:
+        names = ((start, name) for start in starts for name in glob.glob(pattern, root_dir=start))
+        if found := [start + name for start, name in names if not passes_over(name, part)]:
             break
     return found
 
@@ -67,7 +110,8 @@ def _folders(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     if real not in above:
         yield folder
         for name in glob.glob("*/", root_dir=folder):
-            yield from _folders(os.path.join(folder, name[:-1]), (*above, real))
+            if not passes_over(name[:-1], "*"):
+                yield from _folders(os.path.join(folder, name[:-1]), (*above, real))
 
 
 def _links_in(folder: Path) -> int:

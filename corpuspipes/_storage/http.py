@@ -11,6 +11,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 import urllib3
 
+from corpuspipes._storage import hub_login
 from corpuspipes._storage.retry import RETRIES, TRANSIENT, Again, Refused, persistently, wait_asked
 from corpuspipes._storage.stores import CONNECTIONS
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 WHOLE = (200, 203)  # 203 is a 200 that came through a proxy.
 _MAX_REDIRECTS = 30
+_UNTRUSTED = "its certificate is not trusted. For your own authority's, name that file in REQUESTS_CA_BUNDLE"
 
 
 @cache
@@ -46,7 +48,10 @@ class Client:
             try:
                 yield from attempt()
             except (ValueError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
-                hopeless = isinstance(error, ValueError | requests.exceptions.SSLError)  # Such as a malformed header.
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    raise Refused(f"{_UNTRUSTED} ({error})") from error
+                is_tls_fault = isinstance(error, requests.exceptions.SSLError) and "EOF" not in str(error)
+                hopeless = isinstance(error, ValueError) or is_tls_fault  # Such as a malformed header.
                 raise (Refused if hopeless else Again)(str(error) or type(error).__name__) from error
 
         return persistently(classified, progress, self.retries)
@@ -59,7 +64,7 @@ class Client:
         url, session = url or self.url, _session(os.getpid())
         for _ in range(_MAX_REDIRECTS):
             # Ranges and hashes count the file's own bytes.
-            sent = {**(self._private if self._trusts(url) else {}), "Accept-Encoding": "identity", **headers}
+            sent = {**self._private_for(url), "Accept-Encoding": "identity", **headers}
             options = {"cookies": self._cookies, "auth": self._login(url, sent), "timeout": self._timeout}
             response = session.get(url, headers=sent, stream=True, allow_redirects=False, **options)
             self._cookies.update(response.cookies)
@@ -72,6 +77,12 @@ class Client:
                 raise Refused(f"HTTP {status}", status)
             url = urljoin(url, session.get_redirect_target(response))
         raise Refused("too many redirects")
+
+    def _private_for(self, url: str) -> Mapping[str, str]:
+        own = self._private if self._trusts(url) else {}
+        is_the_hub = _site(url) == _site(self.url) in (_site(hub_login.HUB), _site(hub_login.endpoint()))
+        has_login = "authorization" in map(str.lower, own) or any(requests.utils.get_auth_from_url(self.url))
+        return {**own, **hub_login.login()} if is_the_hub and not has_login else own
 
     def _trusts(self, url: str) -> bool:
         """Its own site, and the same one behind TLS."""

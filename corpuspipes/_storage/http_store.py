@@ -1,6 +1,7 @@
 """A file behind HTTP, read by ranges (RFC 9110, sections 13 and 14)."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -71,16 +72,25 @@ class HttpFile(Remote):
             advice = "Try again later." if isinstance(error, Again) else "Check the URL and storage_options=."
         if status == 412 or (status in (404, 410) and self.seen):
             raise changed(self)
-        raise self._failed(cause, _ADVICE.get(status or 0, advice))
+        raise self._failed(cause, self._advice(status) or advice, status in (404, 410))
+
+    def _get(self, client: Client, headers: Mapping[str, str]) -> requests.Response:
+        return client.get(headers)
+
+    def _tag(self, response: requests.Response) -> str:
+        return response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
+
+    def _advice(self, status: int | None) -> str | None:
+        return _ADVICE.get(status or 0)
 
     def _probe(self, client: Client, transfer: "_Transfer") -> Iterator[bytes]:
-        with client.get({"Range": "bytes=0-0"}) as response:
+        with self._get(client, {"Range": "bytes=0-0"}) as response:
             if response.status_code == 416:
                 pass  # It is empty, and a plain request tells its version.
-            elif _tag(response) and self._coding(response) is None and extent(response)[1] is not None:
+            elif self._tag(response) and self._coding(response) is None and extent(response)[1] is not None:
                 if response.status_code == 206:
                     response.raw.read(2)  # So that the connection is used again.
-                self._hold(Version(extent(response)[1], _tag(response), response.status_code == 206))
+                self._hold(Version(extent(response)[1], self._tag(response), response.status_code == 206))
                 return
         yield next(self._continue(client, transfer), b"")
         assert self.seen
@@ -92,9 +102,13 @@ class HttpFile(Remote):
             headers["Range"] = f"bytes={transfer.position}-{'' if transfer.stop is None else transfer.stop - 1}"
         if self.seen and self.seen.tag.startswith('"'):  # Only a strong ETag may be matched.
             headers["If-Match"] = self.seen.tag
-        with client.get(headers) as response:
+        with self._get(client, headers) as response:
             if response.status_code == 416:
-                raise changed(self)
+                if (size := extent(response)[1]) is None:
+                    deque(self._probe(client, _Transfer(0, None)) if headers.get("Range") else (), 0)
+                elif size != self.version().size:
+                    raise changed(self)
+                raise Again("HTTP 416 for a range that lies inside the file", 416)
             (offset, size), coded = extent(response), self._coding(response) is not None
             if response.status_code == 206 and (offset != transfer.position or coded):
                 raise Again("the server sent another range than was asked for")
@@ -102,7 +116,7 @@ class HttpFile(Remote):
                 raise NoRanges
             # Before any byte is given, since not every server heeds If-Match.
             chunk = response.raw.read(_FIRST_CHUNK, decode_content=coded)
-            tag, size = _tag(response), None if coded else size
+            tag, size = self._tag(response), None if coded else size
             if self.seen:  # A reply may leave out what an earlier one told.
                 tag = tag or self.seen.tag * (response.status_code == 206)
                 size = self.seen.size if size is None else size
@@ -156,7 +170,3 @@ class _Transfer:
 
     def __init__(self, position: int, stop: int | None) -> None:
         self.position, self.stop, self.crc = position, stop, 0
-
-
-def _tag(response: requests.Response) -> str:
-    return response.headers.get("ETag") or response.headers.get("Last-Modified") or ""

@@ -1,14 +1,16 @@
 """A file that is read where it is published."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
+from urllib.parse import unquote
 
 from corpuspipes._storage.files import File, OnDisk
 from corpuspipes._storage.filtered import Filtered, filtered
+from corpuspipes._storage.fsspec_store import FsspecFile
 from corpuspipes._storage.retry import offline
-from corpuspipes._storage.stores import Remote
+from corpuspipes._storage.stores import Remote, is_http
 
 
 class _Copy:
@@ -46,6 +48,10 @@ class RemoteFile(File):
     def stored_size(self) -> int:
         return self.remote.version().size or 0
 
+    def folders(self) -> list[str]:
+        path = self.label().partition("::")[0]
+        return (unquote(path) if is_http(path) else path).split("/")[:-1]
+
     def pinned(self) -> Self:
         if not offline():
             self.remote.version()
@@ -59,3 +65,11 @@ class RemoteFile(File):
 
     def label(self) -> str:
         return repr(self.remote)
+
+
+def remote_at(url: str, options: Mapping[str, Any]) -> Remote:
+    if not is_http(url):
+        return FsspecFile(url, options)
+    from corpuspipes._storage.http_store import HttpFile  # It needs requests, which is slow to import.
+
+    return HttpFile(url, options)

@@ -35,6 +35,10 @@ def sample_tag(head: bytes) -> str:
     return f"crc {crc32(head[:SAMPLE_BYTES])}"
 
 
+class NotThere(DownloadError):
+    """The store has no such file."""
+
+
 class NoRanges(Exception):
     """The server sent the whole file in place of a part."""
 
@@ -62,6 +66,10 @@ class Remote(ABC):
     @abstractmethod
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """The whole file or, given `stop`, a part that lies inside it."""
+
+    def commit(self) -> tuple[str, str] | None:
+        """For a file in a repository, its name and the commit that is read."""
+        return None
 
     def version(self) -> Version:
         return self.seen or self._hold(self._ask())
@@ -92,16 +100,27 @@ class Remote(ABC):
         if offline():
             raise DownloadError(f"Could not read {self!r}: CORPUSPIPES_OFFLINE is set. Unset it, or read a local copy.")
 
-    def _failed(self, cause: object, advice: str = "Try again later.") -> DownloadError:
+    def _failed(
+        self, cause: object, advice: str = "Try again later.", is_missing: bool = False, doing: str = "read"
+    ) -> DownloadError:
         """Raise it outside any `except`, or the error that it replaces would stay attached, with its URL."""
         text = re.sub(r"\?[^\s'\"]*=[^\s'\"]*|(?<=//)[^/\s]*@", "", str(cause))
         for secret in sorted({*_strings(self.options), *_strings(_private_parts(self.url))}, key=len, reverse=True):
             text = text.replace(secret, "***")
-        return DownloadError(f"Could not read {self!r}: {text}. {advice}")
+        return (NotThere if is_missing else DownloadError)(f"Could not {doing} {self!r}: {text}. {advice}")
 
 
 def is_url(path: str) -> bool:
     return "://" in path and re.match(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)", path) is not None
+
+
+def is_http(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def is_hub(url: str) -> bool:
+    """The Hub's buckets have no commits, and are left to fsspec."""
+    return url.startswith("hf://") and not url.startswith("hf://buckets/")
 
 
 def shown(url: str) -> str:

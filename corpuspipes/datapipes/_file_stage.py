@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar,
 
 from torch.utils.data import IterDataPipe
 
-from corpuspipes.datapipes._binary_readers import read_parquet, read_tokens
+from corpuspipes.datapipes._binary_readers import read_arrow, read_parquet, read_tokens
 from corpuspipes.datapipes._forms import Form
 from corpuspipes.datapipes._parsers import (
     ConllParser,
@@ -62,6 +62,7 @@ class FileStage(PassesFiles, Unwrapped[str], IterDataPipe[str]):
     read_jsonl = _Reader(JsonlParser, ".jsonl", ".ndjson")
     read_json = _Reader(read_json, ".json")
     read_parquet = _Reader(read_parquet, ".parquet", ".pq")
+    read_arrow = _Reader(read_arrow, ".arrow", ".feather")
     read_conll = _Reader(ConllParser, ".conll", ".conllu")
     read_tokens = _Reader(read_tokens)
 

@@ -14,8 +14,8 @@ from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
 from corpuspipes._leaves.text.reader import TextReader
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.sources import Read
-from corpuspipes._storage.decompress import SUFFIXES
 from corpuspipes._storage.expansion import MAX_EXPANSION
+from corpuspipes._storage.signatures import SUFFIXES
 from corpuspipes._storage.transcode import SPOIL, Transcode
 from corpuspipes.datapipes._foreign import same_everywhere
 from corpuspipes.datapipes._paths import Compression, PathLike, PlainFiles

@@ -4,16 +4,17 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Literal
 
 from corpuspipes._errors import ArchiveError
 from corpuspipes._storage.archives import holds_members
+from corpuspipes._storage.caching import default_folder
 from corpuspipes._storage.compression import COMPRESSIONS
-from corpuspipes._storage.decompress import SUFFIXES, Decompress
+from corpuspipes._storage.decompress import Decompress
 from corpuspipes._storage.expansion import MAX_EXPANSION
-from corpuspipes._storage.files import File, UserFile, absolute, default_root
+from corpuspipes._storage.files import File, UserFile, absolute
 from corpuspipes._storage.filtered import filtered
+from corpuspipes._storage.signatures import SUFFIXES
 from corpuspipes._storage.transcode import Transcode
 
 PathLike = str | os.PathLike[str]
@@ -34,10 +35,6 @@ def files_of(source: Iterable[Any]) -> Iterator[File]:
     return (UserFile(path.name, default_folder(), path) for path in map(absolute, source))
 
 
-def default_folder() -> Path:
-    return default_root() / "files"
-
-
 @lru_cache(64)
 def _names_an_archive(after_tar: bool, ending: str) -> bool:
     """By the suffixes alone, which thousands of shards share."""
@@ -56,6 +53,12 @@ def decompressed(file: File, max_expansion: int, compression: str | None = None)
         return file
     step = Decompress(SUFFIXES[compression] if compression else ending.lower(), max_expansion)
     return filtered(file, step, stem if by_name else file.name)
+
+
+def opens_an_array(file: File, compression: str | None = None) -> bool:
+    """Files that are named .json hold JSON lines as often as one array."""
+    head = next(decompressed(file, MAX_EXPANSION, compression).chunks(), b"")
+    return head.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"[")
 
 
 @dataclass(eq=False)

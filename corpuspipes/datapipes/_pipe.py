@@ -21,6 +21,7 @@ from corpuspipes._index.columns import column
 from corpuspipes._index.documents import count_listed_tokens, count_tokens
 from corpuspipes._index.graph import fingerprint
 from corpuspipes._index.packing import Overflow, Row
+from corpuspipes._leaves.saved.sites import site_of
 from corpuspipes._ops import batching, cutting, joining, mapping, ordering
 from corpuspipes._ops.base import BUFFER, DropOrPad, Node, Op
 from corpuspipes._ops.by_files import streamed
@@ -29,8 +30,9 @@ from corpuspipes._ops.fixed_order import FixedOrder
 from corpuspipes._ops.freezing import cut_of, unfrozen
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import Epoch, ShardSpec
-from corpuspipes._ops.sources import Load, Spool, local_folder
+from corpuspipes._ops.sources import Load, Spool
 from corpuspipes._ops.tokenizing import Field, Keep, Texts, Tokenize
+from corpuspipes._storage.caching import Caching
 from corpuspipes._tokenizers.base import SpecialTokens
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe
@@ -643,6 +645,7 @@ class Pipe(BasePipe[T_co]):
         check: bool = True,
         overwrite: bool = False,
         append: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> "Records[T_co]":
         """Write the records to `folder`, unless they are there already, and return them as a seekable pipe.
 
@@ -657,6 +660,7 @@ class Pipe(BasePipe[T_co]):
             check: With False, recompute no sample of what is saved. That is for functions that draw random numbers.
             overwrite: Save anew if the folder does not match. One that matches is kept.
             append: If the chain has more files than the folder, add their records after the others.
+            storage_options: For a folder in a bucket, such as s3://, the arguments of its fsspec file system.
 
         Example:
             >>> import corpuspipes as cp
@@ -667,8 +671,9 @@ class Pipe(BasePipe[T_co]):
         from corpuspipes._saving.folder import save  # It needs Arrow, which is slow to import.
 
         options = version, workers, executor, check, overwrite, append
-        save(self._tree, self._settings.seed or 0, local_folder(folder), *options)
-        return Records(Node(Load(folder, self._tree.vocabulary)))
+        site = site_of(folder, storage_options, Caching.of(None, None, None))
+        save(self._tree, self._settings.seed or 0, site, *options)
+        return Records(Node(Load(site, os.fspath(folder), self._tree.vocabulary)))
 
     @form
     def locate(self, position: int) -> list[tuple[str, int]]:

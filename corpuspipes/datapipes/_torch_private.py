@@ -55,8 +55,15 @@ def world() -> tuple[int, int]:
     return 1, 0
 
 
+def is_alone() -> bool:
+    """torch's `fake` process group has ranks, and no other process behind them."""
+    return world()[0] == 1 or torch.distributed.get_backend() == "fake"
+
+
 def first_value(key: str, value: str) -> str:
     """What the first rank to come gave for `key`. The store that ranks meet through has no public getter."""
+    if is_alone():
+        return value
     return torch.distributed.distributed_c10d._get_default_store().compare_set(key, "", value).decode()
 
 

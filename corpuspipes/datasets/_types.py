@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
+from corpuspipes._storage.caching import Keep
 from corpuspipes.datapipes import Records
-from corpuspipes.datapipes._listing import Keep
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -1,8 +1,9 @@
 from functools import partial
 from pathlib import Path
 
+from corpuspipes._storage.caching import Keep
 from corpuspipes.datapipes import Records
-from corpuspipes.datapipes._listing import Keep, Keeping
+from corpuspipes.datapipes._listing import Keeping
 from corpuspipes.datasets._dataset import dataset
 from corpuspipes.datasets._sources import download
 

@@ -125,12 +125,22 @@ def hashes_in(place):
     return {place[algorithm] for algorithm in ("md5", "sha1", "sha256") if place.get(algorithm)}
 
 
+# These are newer than the catalogue.
+WITH_OWNERS = {
+    "datasets/cnn_dailymail/": "datasets/abisee/cnn_dailymail/",
+    "datasets/iwslt2017/": "datasets/IWSLT/iwslt2017/",
+}
+FAST_AI_AMAZON = "https://s3.amazonaws.com/fast-ai-nlp/amazon_review_full_csv.tgz"
+
+
 @pytest.mark.real_data
 def test_every_source_and_label_is_a_published_one():
     catalogue = json.loads((REAL_DATA.parent / "catalogue.json").read_text())
     for name, split in CASES:
         entry = catalogue[name]
         listed = {place["url"]: place for place in entry["other_sources"] + entry["files"]}
+        listed |= {url.replace(old, new): place for url, place in listed.items() for old, new in WITH_OWNERS.items()}
+        listed.setdefault(FAST_AI_AMAZON, {"relation": "repacked", "md5": "289723722b64d337a40f809edd29d0f0"})
         for source in sources(open_split(name, split)):
             if name == "CC100" or source.name.endswith("_urls.txt"):  # No hashes are published.
                 assert all(url.startswith("https://") for url, _ in source.urls)

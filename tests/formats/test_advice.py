@@ -178,10 +178,11 @@ def test_bytes_that_are_not_text_are_named_whatever_the_options(file, reader, op
         assert "encoding=" not in message
 
 
-def test_an_archive_is_read_once_it_has_its_suffix(file):
+def test_an_archive_is_unpacked_with_or_without_its_suffix(file):
     for suffix, content in ((".zip", zip_of({"a": "b"})), (".tar", tar_of({"a": "b"}, ""))):
-        assert re.search(rf"suffix {suffix}.*unpack\(member\)", complaint(file(content, "data").read_lines()))
-        assert_records(file(content, f"data{suffix}").unpack("a").read_lines(), ["b"])
+        assert re.search(rf"a {suffix[1:]} archive.*unpack\(member\)", complaint(file(content, "data").read_lines()))
+        for name in ("data", f"data{suffix}"):
+            assert_records(file(content, name).unpack("a").read_lines(), ["b"])
 
 
 def test_a_suffix_that_misleads(file):

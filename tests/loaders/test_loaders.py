@@ -10,7 +10,7 @@ from torch.utils.data.graph_settings import apply_sharding
 
 import corpuspipes as cp
 from tests.chains import Tag, all_at_once, by_tag, flat, odd, tagged_chains
-from tests.helpers import python
+from tests.helpers import Child, python
 from tests.random_chains import Mine
 
 ALL = list(range(101))
@@ -262,3 +262,15 @@ def test_a_reader_reads_once_and_makes_instances_in_the_workers(tmp_path, method
     loader.load_state_dict(loader.state_dict() | {"position": 97})
     assert (list(loader), pipe.to_map_dataset()[5]) == ([[98, 99, 100]], 5)
     assert (tmp_path / "log").read_text().count("make") == 4
+
+
+def test_torchs_fake_process_group_gives_a_rank_its_share(numbers):
+    pipe = numbers(8)
+
+    def run():
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        torch.distributed.init_process_group("fake", rank=1, world_size=4, store=FakeStore())
+        return [list(kind(pipe, batch_size=None)) for kind in (DataLoader, cp.ResumableLoader)]
+
+    assert Child(run).result() == [[1, 5]] * 2

@@ -163,7 +163,8 @@ def test_batches_are_torchs_chunks(numbers):
     ("call", "error", "message"),
     [
         (lambda p: p.select([53]), IndexError, "53"),
-        (lambda p: p.select([True]), TypeError, "integers"),
+        (lambda p: p.select([True]), ValueError, "a mask of 1 values for 53"),
+        (lambda p: p.select([0.5]), TypeError, "integers"),
         (lambda p: p.shard(2, 2), ValueError, "below count"),
         (lambda p: p.cycle(-1), ValueError, "count"),
         (lambda p: p.filter(print), ValueError, "True or False"),

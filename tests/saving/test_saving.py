@@ -467,8 +467,8 @@ def test_what_is_not_ours_is_left_alone(numbers, out):
 def test_what_cannot_work_is_refused_at_once(numbers, out):
     with pytest.raises(cp.CorpusError, match="never ends"):
         numbers(3).cycle().map(str).save(out)
-    with pytest.raises(ValueError, match="URL"):
-        numbers(3).save("memory://saved")
+    with pytest.raises(ValueError, match="cannot write to"):
+        numbers(3).save("https://127.0.0.1/saved")
     with pytest.raises(ValueError, match="workers must be at least 1"):
         numbers(3).save(out, workers=0)
     assert not out.exists()

@@ -103,7 +103,7 @@ def test_indexes_alone_are_held_to_the_limit(file, tmp_path, index):
     ("limit", "size"), [("200GB", 200 * 10**9), ("1.5 MiB", 3 << 19), ("7k", 7000), (2e9, 2 * 10**9), (0, 0)]
 )
 def test_sizes(limit, size):
-    assert cp.files("a", cache_limit=limit).cache_limit == size
+    assert cp.files("a", cache_limit=limit).caching.limit == size
 
 
 @pytest.mark.parametrize("limit", [-1, "lots", "5 GB each", "1,5GB", True, float("nan")])
@@ -185,10 +185,10 @@ def test_remote_shards_under_a_limit(server, index):
 
 
 def test_an_archives_members_come_in_batches_that_fit(file, tmp_path, index, monkeypatch):
-    file(tar_of({f"{i}.txt": "\n".join(lines) for i, lines in enumerate(SHARDS)}, ""), "a.tar")
+    file(tar_of({f"{i}.txt": "\n".join(lines) for i, lines in enumerate(SHARDS)}), "a.tgz")
     passes, walk = [], archives._walk
     monkeypatch.setattr(archives, "_walk", lambda *arguments: passes.append(1) or walk(*arguments))
-    pipe = cp.files(tmp_path / "a.tar", index_dir=index, cache_limit=250_000).unpack("*.txt").read_lines()
+    pipe = cp.files(tmp_path / "a.tgz", index_dir=index, cache_limit=250_000).unpack("*.txt").read_lines()
     assert list(iter(pipe)) == LINES
     assert len(passes) == 3
     assert size_of(index) <= 250_000
@@ -211,7 +211,9 @@ def test_a_stored_index_folder_serves_its_data_anywhere(tmp_path, monkeypatch):
         cp.files(folder / "birds.tgz", index_dir=folder / "index").unpack("*.txt"),
     ):
         assert_records(files.read_lines(), ["red kite", "grey heron", "barn owl"])
-    assert {path: facts for path, facts in made(folder).items() if path.suffix != ".counts"} == before
+    # A list of members of version 1 may lack those of a second tar, and so is made anew, with their indexes.
+    new = made(folder).items() - before.items()
+    assert before.items() <= made(folder).items() and not [path for path, _ in new if "birds" in path.name]
     monkeypatch.setenv("CORPUSPIPES_OFFLINE", "1")
     for owner, place in (("b", r"index/\w{16}/x.txt$"), ("a", "index/x.txt$")):
         with pytest.raises(cp.DownloadError, match=place):

@@ -10,7 +10,7 @@ from corpuspipes._bytes.base import ByteSource
 from corpuspipes._errors import ParseError
 from corpuspipes._storage.atomic import beside, writing
 from corpuspipes._storage.files import File
-from corpuspipes._storage.signatures import HEAD_BYTES, refuse_pointer
+from corpuspipes._storage.signatures import HEAD_BYTES, is_not
 
 _MAGIC = b"PAR1"
 _END = struct.Struct("<I4s")  # The footer's length, and the magic number.
@@ -42,12 +42,15 @@ def _read(file: File, source: ByteSource) -> bytes:
     if magic == _MAGIC and length + _END.size + len(_MAGIC) <= size:
         return _once(source, size - _END.size - length, size)
     head = source.read(0, HEAD_BYTES)
-    refuse_pointer(head, file)
     if magic == b"PARE":
-        raise ParseError(f"{file.label()} is encrypted. Decrypt it with pyarrow first.")
+        raise encrypted(file)
     if head.startswith(_MAGIC):
         raise ParseError(f"{file.label()} is a Parquet file that was cut short, or is still being written. Replace it.")
-    raise ParseError(f"{file.label()} is not a Parquet file. Check the glob, or use another reader.")
+    raise is_not(head, file, "a Parquet file")
+
+
+def encrypted(file: File) -> ParseError:
+    return ParseError(f"{file.label()} is encrypted. Decrypt it with pyarrow first.")
 
 
 def _once(source: ByteSource, start: int, end: int) -> bytes:

@@ -1,6 +1,5 @@
 """Decodes the chosen columns of a file's row groups, in batches of a bounded size."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,47 +9,26 @@ import pyarrow as pa
 from isal.isal_zlib import crc32
 
 from corpuspipes._bytes.base import ByteSource
+from corpuspipes._bytes.ranges import Ranges
 from corpuspipes._errors import CorpusError, ParseError
 from corpuspipes._index.base import Array
-from corpuspipes._leaves.parquet.footer import footer_of
+from corpuspipes._leaves.parquet.footer import encrypted, footer_of
+from corpuspipes._leaves.tables import Columns, RowMaker, partitions_of
 from corpuspipes._storage.files import File
 
 LARGEST_FETCHED_WHOLE = 16 << 20
 
 _BATCH_BYTES, _BATCH_ROWS = 1 << 20, 4096
+_LARGEST_BATCH, _FEWEST_ROWS = 128 << 20, 64  # With fewer rows than that, a dictionary is worth a look.
 _BUFFER_BYTES = 1 << 20
+_IN_PIECES = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+_HEADERS = 64 << 10  # Of a column's pages.
+_SIGNED = 28 + 8  # What follows the metadata if some columns are encrypted: a signature, and then the usual end.
 _GAP_WORTH_A_REQUEST = 4 << 10
 
 
-class _Ranges(io.RawIOBase):
-    """A file for pyarrow, in which the ranges that it will want have been asked for already."""
-
-    def __init__(self, source: ByteSource, spans: list[tuple[int, int]]) -> None:
-        self._source, self._position = source, 0
-        self._asked = {span: source.between(*span) for span in spans}
-        self._held: dict[tuple[int, int], bytes] = {}
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._source.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start, end = self._position, self._position + size
-        if span := next((span for span in self._asked if span[0] <= start and end <= span[1]), None):
-            if span not in self._held:
-                self._held[span], self._asked[span] = self._asked[span].read(*span), self._source
-            data = self._held[span][start - span[0] : end - span[0]]
-        else:
-            data = self._source.between(start, end).read(start, end)
-        self._position += len(data)
-        return data
-
-
 class Groups:
-    def __init__(self, file: File, source: ByteSource, columns: tuple[str, ...] | None) -> None:
+    def __init__(self, file: File, source: ByteSource, columns: Columns) -> None:
         import pyarrow.parquet as pq
 
         self._file, self._source, self._open = file, source, pq.ParquetFile
@@ -58,24 +36,45 @@ class Groups:
         self.crc, self.footer_bytes = crc32(footer), len(footer)
         with self.naming_damage("its footer"):
             self._metadata = metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
+            if len(footer) - metadata.serialized_size == _SIGNED:  # pyarrow would abort at an encrypted column.
+                raise encrypted(file)
             present: list[str] = metadata.schema.to_arrow_schema().names
             paths = [metadata.schema.column(i).path for i in range(metadata.num_columns)]
             counts = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
         self.starts: Array = np.cumsum([0, *counts], dtype=np.int64)
-        self.names = list(columns or present)
-        for name in self.names:
-            if present.count(name) != 1:
-                problem = "has no column" if name not in present else "has several columns called"
-                raise ParseError(f"{file.label()} {problem} {name!r}. Set columns= to some of {present}.")
-        prefixes = tuple(f"{name}." for name in self.names)
+        self.maker = RowMaker(file, present, columns, partitions_of(file))
+        self._batch_rows: dict[int, int] = {}
+        prefixes = tuple(f"{name}." for name in self.maker.stored)
         self._columns = [i for i, path in enumerate(paths) if f"{path}.".startswith(prefixes)]
 
     def rows(self, group: int) -> int:
         return int(self.starts[group + 1] - self.starts[group])
 
     def batch_rows(self, group: int) -> int:
-        size = sum(chunk.total_uncompressed_size for chunk in self._chunks(group))
-        return max(min(self.rows(group) * _BATCH_BYTES // max(size, 1), _BATCH_ROWS), 1)
+        if group not in self._batch_rows:
+            rows, chunks = self.rows(group), self._chunks(group)
+            size = sum(chunk.total_uncompressed_size for chunk in chunks)
+            most = sum(self._most_decoded(group, chunk) for chunk in chunks)
+            sizes = rows * _BATCH_BYTES // max(size, 1), rows * _LARGEST_BATCH // max(most, 1), _BATCH_ROWS
+            self._batch_rows[group] = max(min(sizes), 1)
+        return self._batch_rows[group]
+
+    def _most_decoded(self, group: int, chunk: Any) -> int:
+        """A column that is all places in its dictionary may decode to any multiple of its size."""
+        places = chunk.total_compressed_size - (chunk.data_page_offset - (chunk.dictionary_page_offset or 0))
+        if (
+            chunk.physical_type != "BYTE_ARRAY"
+            or not chunk.dictionary_page_offset
+            or places > 4 * chunk.num_values + _HEADERS
+        ):
+            return 0
+        most: int = chunk.num_values * chunk.total_uncompressed_size
+        if most * _FEWEST_ROWS <= self.rows(group) * _LARGEST_BATCH:
+            return most
+        with self.naming_damage(f"row group {group}"):
+            path = chunk.path_in_schema
+            file = self._open(Ranges(self._source), metadata=self._metadata, read_dictionary=[path], **_IN_PIECES)
+            return int(chunk.num_values * _longest(next(file.iter_batches(1, [group], [path])).column(0)))
 
     def stored_bytes(self, group: int) -> int:
         return sum(chunk.total_compressed_size for chunk in self._chunks(group))
@@ -83,7 +82,7 @@ class Groups:
     def batches(self, group: int) -> Iterator[Any]:
         """Each has `batch_rows` rows, but the last. A remote group that is not giant begins to arrive now."""
         whole = self.stored_bytes(group) <= LARGEST_FETCHED_WHOLE
-        return self._decode(group, _Ranges(self._source, self._spans(group) if whole else []), whole)
+        return self._decode(group, Ranges(self._source, self._spans(group) if whole else []), whole)
 
     @contextmanager
     def naming_damage(self, place: str) -> Iterator[None]:
@@ -94,7 +93,7 @@ class Groups:
                 raise
             raise ParseError(f"{self._file.label()}: {place} cannot be read ({error}). Replace the file.") from error
 
-    def _decode(self, group: int, ranges: _Ranges, whole: bool) -> Iterator[Any]:
+    def _decode(self, group: int, ranges: Ranges, whole: bool) -> Iterator[Any]:
         left, size = self.rows(group), self.batch_rows(group)
         with self.naming_damage(f"row group {group}"):
             file = self._open(
@@ -104,7 +103,7 @@ class Groups:
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            for batch in file.iter_batches(size, [group], self.names, use_threads=False):
+            for batch in file.iter_batches(size, [group], self.maker.stored, use_threads=False):
                 if len(batch) != min(size, left):
                     break
                 left -= len(batch)
@@ -126,3 +125,13 @@ class Groups:
                 start = spans.pop()[0]
             spans.append((start, end))
         return spans
+
+
+def _longest(array: Any) -> int:
+    """The bytes of the longest value in any dictionary inside it."""
+    import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(array.type):
+        return int(pc.max(pc.binary_length(array.dictionary)).as_py() or 0)
+    inner = array.flatten() if pa.types.is_struct(array.type) else [array.values] if hasattr(array, "values") else []
+    return max(map(_longest, inner), default=0)

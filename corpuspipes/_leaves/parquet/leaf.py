@@ -3,22 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from corpuspipes._bytes import opening
 from corpuspipes._bytes.background import Started, side_by_side
 from corpuspipes._bytes.base import ByteSource
 from corpuspipes._errors import changed
 from corpuspipes._index.base import Array, Positions, by_chunk, grouped
-from corpuspipes._index.columns import as_array
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import Leaf
 from corpuspipes._leaves.parquet.groups import LARGEST_FETCHED_WHOLE, Groups
-from corpuspipes._leaves.parquet.recent import Recent
+from corpuspipes._leaves.recent import Recent
+from corpuspipes._leaves.tables import Columns, partitions_of, taken
 from corpuspipes._storage.files import File
 
 _GROUPS_AHEAD = 16
@@ -28,14 +26,20 @@ _footers, _batches, _cursors = Recent(128 << 20), Recent(64 << 20), Recent(64 <<
 
 @dataclass(frozen=True)
 class ParquetReader:
-    columns: str | tuple[str, ...] | None = None
+    columns: Columns = None
 
     def open(self, file: File) -> "ParquetFile":
         return ParquetFile(file, self.columns)
 
+    def name_of(self, file: File) -> str:
+        """With the folders that its records may have values from."""
+        chosen = [self.columns] if isinstance(self.columns, str) else self.columns
+        used = (f"{name}={value}/" for name, value in partitions_of(file).items() if not chosen or name in chosen)
+        return "".join(used) + file.name
+
 
 class ParquetFile(Leaf[Any]):
-    def __init__(self, file: File, columns: str | tuple[str, ...] | None) -> None:
+    def __init__(self, file: File, columns: Columns) -> None:
         self._file, self._columns = file, columns
         self._source: ByteSource | None = None
         self._key = object()  # For what is kept of this leaf, which must not keep the leaf itself.
@@ -81,11 +85,7 @@ class ParquetFile(Leaf[Any]):
         groups = alone._groups()
         if groups.crc != self._groups().crc:
             raise changed(self.label())
-        arrays = [batch.column(0) for batch in alone._batches_between(groups, 0, len(alone))]
-        kind = arrays[0].type
-        if pa.types.is_primitive(kind) and not pa.types.is_temporal(kind) and not any(one.null_count for one in arrays):
-            return np.concatenate([one.to_numpy(zero_copy_only=False) for one in arrays])
-        return as_array([value for one in arrays for value in _values(one)])
+        return groups.maker.column(list(alone._batches_between(groups, 0, len(alone))))
 
     def _begun(self, pieces: Iterator[Iterable[Any]]) -> Iterator[Any]:
         return joined(Started(pieces) if self._file.is_remote else pieces)
@@ -94,8 +94,7 @@ class ParquetFile(Leaf[Any]):
         groups: Groups | None = _footers.get(self._key)
         if groups is None:
             source = self._source or opening.seekable(self._file)
-            columns = (self._columns,) if isinstance(self._columns, str) else self._columns
-            groups, self._source = Groups(self._file, source, columns), source
+            groups, self._source = Groups(self._file, source, self._columns), source
             _footers.put(self._key, groups, _PARSED_FOOTER * groups.footer_bytes + (64 << 10))
         return groups
 
@@ -153,7 +152,7 @@ class ParquetFile(Leaf[Any]):
             group, which = share
             numbers, places = np.divmod(positions[which] - groups.starts[group], groups.batch_rows(group))
             for number, some in grouped(numbers):
-                rows = self._records(groups, _taken(self._batch(groups, group, number), places[some]))
+                rows = self._records(groups, taken(self._batch(groups, group, number), places[some]))
                 for i, row in zip(which[some].tolist(), rows, strict=True):
                     records[i] = row
 
@@ -163,21 +162,4 @@ class ParquetFile(Leaf[Any]):
 
     def _records(self, groups: Groups, batch: Any) -> list[Any]:
         with groups.naming_damage("a value"):
-            values = [_values(batch.column(name)) for name in groups.names]
-        if isinstance(self._columns, str):
-            return values[0]
-        return list(map(dict, map(zip, repeat(groups.names), zip(*values, strict=True))))
-
-
-def _taken(batch: Any, places: Array) -> Any:
-    try:
-        return batch.take(places)
-    except pa.ArrowNotImplementedError:  # As for string views.
-        return pa.concat_batches([batch.slice(place, 1) for place in places.tolist()])
-
-
-def _values(column: Any) -> list[Any]:
-    # For text, older versions of to_pylist are many times slower.
-    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-    values: list[Any] = column.to_numpy(zero_copy_only=False).tolist() if is_text else column.to_pylist()
-    return values
+            return groups.maker.records(batch)

@@ -2,18 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
-import msgspec
 import numpy as np
-import pyarrow as pa
 
-from corpuspipes._bytes.local import LocalBytes
-from corpuspipes._errors import CacheError, CorpusError, FileChanged
+from corpuspipes._errors import CorpusError, FileChanged
 from corpuspipes._hashing import digest
-from corpuspipes._index.base import Array, Index, Positions
+from corpuspipes._index.base import Array, Index, Notice, Positions
 from corpuspipes._index.columns import as_array
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.origins import Origins
@@ -21,86 +17,33 @@ from corpuspipes._index.tokens import IDS, Integers, Tokens
 from corpuspipes._index.views import Concat
 from corpuspipes._leaves.saved import columns
 from corpuspipes._leaves.saved.columns import Shape
-from corpuspipes._leaves.saved.manifest import MANIFEST, OWN, RECIPE, Batch, Manifest, Part, stored
-from corpuspipes._storage.atomic import locked, without_waiting
-from corpuspipes._storage.files import OnDisk
-from corpuspipes._storage.receipts import Receipt, valid_receipt
-
-SHAPE = b"corpuspipes.shape"
+from corpuspipes._leaves.saved.manifest import MANIFEST, RECIPE, Batch, Manifest, decoded
+from corpuspipes._leaves.saved.opening import Opener, openers_of
+from corpuspipes._leaves.saved.sites import Bucket, Disk, Site
+from corpuspipes._storage.stores import NotThere
 
 _DECODED_AT_ONCE = 1 << 18  # Bytes
+_BLOCK_RECORDS = 1024
+_SHUFFLE_COST = (
+    "A global shuffle over a remote folder that is larger than cache_limit= fetches it over and over. Use "
+    'shuffle(by="blocks") on the pipe, and no shuffle=True on the loader.'
+)
 
 
-def receipt_of(folder: Path, part: Part) -> Receipt | None:
-    """None unless the part is as it was written. Its checksum is taken again only if its time has changed."""
-    path, place = folder / part.file, folder / OWN / f"{part.file}.json"
-    if not path.exists():
-        return None
-    receipt = valid_receipt(place, path)
-    if receipt is None:
-        receipt = Receipt.issue(path, "saved")
-        with suppress(CacheError), without_waiting(), locked(place):
-            receipt.save(place, path)
-    return receipt if (receipt.stamp.size, receipt.crc) == (part.size, part.crc) else None
-
-
-def missing_part(folder: Path, manifest: Manifest) -> str | None:
-    """What a look at the parts' sizes finds wrong."""
+def missing_part(manifest: Manifest, sizes: Mapping[str, int] | None) -> str | None:
+    """What is wrong with its count, or with the `sizes` of the folder's files if those are known."""
     if (listed := sum(batch.records for part in manifest.parts for batch in part.batches)) != manifest.records:
         return f"{MANIFEST} lists parts with {listed:,} records, and was written with {manifest.records:,}"
-    for part in manifest.parts:
-        try:
-            if (size := (folder / part.file).stat().st_size) != part.size:
-                return f"{part.file} has {size:,} bytes, and was written with {part.size:,}"
-        except FileNotFoundError:
+    for part in manifest.parts if sizes is not None else ():
+        if (size := (sizes or {}).get(part.file)) is None:
             return f"{part.file} is missing"
+        if size != part.size:
+            return f"{part.file} has {size:,} bytes, and was written with {part.size:,}"
     return None
 
 
-def _fetched(folder: Path, part: Part) -> OnDisk:
-    if (receipt := receipt_of(folder, part)) is None:
-        raise _gone(folder, part)
-    return OnDisk(folder / part.file, receipt.stamp, receipt.origin, receipt.crc, partial(_fetched, folder, part))
-
-
-def _gone(folder: Path, part: Part) -> FileChanged:
-    return FileChanged(
-        f"{folder / part.file} is damaged or gone. If the folder was saved anew, load it again. Otherwise copy the "
-        "part again, or delete it and save with overwrite=True."
-    )
-
-
-class _File:
-    """One part, opened. Its arrays lie in a map of the file, which needs no descriptor."""
-
-    def __init__(self, folder: Path, part: Part) -> None:
-        on_disk = _fetched(folder, part)
-        self.bytes = LocalBytes(on_disk)
-        with pa.memory_map(str(on_disk.path)) as file:
-            self.whole = file.read_buffer()
-        self.check()
-        reader = pa.ipc.open_file(self.whole)
-        self.shape = msgspec.json.decode(reader.schema.metadata[SHAPE], type=Shape)
-        self.batches = [reader.get_batch(number) for number in range(reader.num_record_batches)]
-
-    def check(self) -> None:
-        self.bytes.read(0, 0)
-
-
-class _Opener:
-    def __init__(self, folder: Path, part: Part) -> None:
-        self.folder, self.part = folder, part
-
-    @cached_property
-    def file(self) -> _File:
-        try:
-            return _File(self.folder, self.part)
-        except FileNotFoundError:  # An overwrite has just deleted it.
-            raise _gone(self.folder, self.part) from None
-
-
 class BatchLeaf(Index[Any]):
-    def __init__(self, opener: _Opener, number: int, batch: Batch) -> None:
+    def __init__(self, opener: Opener, number: int, batch: Batch) -> None:
         self.opener, self.number, self.batch = opener, number, batch
 
     def __len__(self) -> int:
@@ -110,11 +53,14 @@ class BatchLeaf(Index[Any]):
         return (self.batch.records, self.batch.crc)
 
     def label(self) -> str:
-        return str(self.opener.folder)
+        return str(self.opener.site)
 
-    @cached_property
+    def block_starts(self) -> Array:
+        return np.arange(0, len(self), _BLOCK_RECORDS)
+
+    @property
     def array(self) -> Any:
-        return self.opener.file.batches[self.number].column(0)
+        return self.opener.file.records[self.number]
 
     @property
     def shape(self) -> Shape:
@@ -191,7 +137,7 @@ class _Field(NamedTuple):
 
 class _Tokens(Tokens):
     def __init__(self, leaf: BatchLeaf) -> None:
-        self._leaf, self._fields = leaf, dict[str, _Field]()
+        self._leaf = leaf
 
     @property
     def total(self) -> int:
@@ -225,16 +171,17 @@ class _Tokens(Tokens):
         return self._field(name).values
 
     def _field(self, name: str) -> _Field:
-        if name not in self._fields:
-            array = self._leaf.array.field(name) if self._leaf.opener.part.fields else self._leaf.array
+        leaf, file = self._leaf, self._leaf.opener.file
+        if (found := file.fields.get((leaf.number, name))) is None:
+            array = file.records[leaf.number].field(name) if leaf.opener.part.fields else file.records[leaf.number]
             offsets, dtype = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1), np.dtype(self.types[name])
             if not self.total or dtype.kind == "b":  # Arrow keeps truth values as bits.
-                self._fields[name] = _Field(offsets, array.values.to_numpy(zero_copy_only=False).astype(dtype), None)
+                found = _Field(offsets, array.values.to_numpy(zero_copy_only=False).astype(dtype), None)
             else:
                 data = array.buffers()[3]
-                at = data.address - self._leaf.opener.file.whole.address
-                self._fields[name] = _Field(offsets, np.frombuffer(data, dtype, self.total), at)
-        return self._fields[name]
+                found = _Field(offsets, np.frombuffer(data, dtype, self.total), data.address - file.whole.address)
+            file.fields[leaf.number, name] = found
+        return cast(_Field, found)
 
 
 class _Batches(Concat[Any]):
@@ -252,24 +199,33 @@ class Folder(NamedTuple):
     vocabulary: bytes
 
 
-def open_folder(folder: Path, earlier: tuple[int, str] | None = None) -> Folder:
+def open_folder(folder: Site, earlier: tuple[int, str] | None = None) -> Folder:
     """`earlier` is the number of jobs and the digest of their records at a first opening. An append adds more."""
     manifest = _manifest(folder)
-    if earlier is None and (problem := missing_part(folder, manifest)):
+    if earlier is None and (problem := missing_part(manifest, folder.listed() if isinstance(folder, Disk) else None)):
         raise CorpusError(f"{folder} is not whole: {problem}. Copy it again, or save with overwrite=True.")
     jobs = earlier[0] if earlier else len(manifest.samples)
-    openers = [_Opener(folder, part) for part in manifest.parts if not earlier or part.job < jobs]
-    parts = [[BatchLeaf(opener, *each) for each in enumerate(opener.part.batches)] for opener in openers]
+    own = [part for part in manifest.parts if not earlier or part.job < jobs]
+    parts = [
+        [BatchLeaf(*place, batch) for place, batch in zip(openers_of(folder, part), part.batches, strict=True)]
+        for part in own
+    ]
     index = _Batches(*(leaf for part in parts for leaf in part))
+    if isinstance(folder, Bucket) and (folder.caching.limit or float("inf")) < sum(part.size for part in own):
+        index.if_shuffled = Notice(_SHUFFLE_COST)
     if earlier is not None and earlier[1] != digest(index.identity()):
         raise FileChanged(f"{folder} was saved anew after it had been loaded. Load it again.")
-    return Folder(index, parts, jobs, all(opener.part.types() for opener in openers), manifest.vocabulary)
+    return Folder(index, parts, jobs, all(part.types() for part in own), manifest.vocabulary)
 
 
-def _manifest(folder: Path) -> Manifest:
-    manifest = stored(folder / MANIFEST, Manifest)
-    if manifest is None and (folder / RECIPE).exists():
+def _manifest(folder: Site) -> Manifest:
+    def read(name: str) -> bytes | None:
+        with suppress(NotThere):  # Through the cache, which then serves offline.
+            return b"".join(folder.file(name).fetch().chunks()) if isinstance(folder, Bucket) else folder.read(name)
+        return None
+
+    if (data := read(MANIFEST)) is not None:
+        return decoded(data, Manifest, f"{folder}/{MANIFEST}")
+    if read(RECIPE) is not None:
         raise CorpusError(f"{folder} is only partly saved. Call save() again, which goes on from the finished parts.")
-    if manifest is None:
-        raise FileNotFoundError(f"{folder} has no {MANIFEST}. Name a folder that save() has written.")
-    return manifest
+    raise FileNotFoundError(f"{folder} has no {MANIFEST}. Name a folder that save() has written.")

@@ -1,6 +1,5 @@
 """What a saved folder says of itself. The manifest is written last, so a folder that has one is whole."""
 
-from pathlib import Path
 from typing import ClassVar, Final, Literal, TypeVar
 
 import msgspec
@@ -80,17 +79,13 @@ class Recipe(_Stamped, frozen=True):
     appended: tuple[tuple[int, ...], ...] = ()  # The places of the files that each append added. Their jobs come last.
 
 
-def stored(path: Path, kind: type[T]) -> T | None:
-    """The manifest or recipe at `path`, or None if there is no file."""
+def decoded(data: bytes, kind: type[T], path: str) -> T:
     try:
-        data = path.read_bytes()
         if not 1 <= (version := msgspec.json.decode(data, type=_Stamped).version) <= kind.VERSION:
             raise CorpusError(
                 f"{path} has version {version}, and this release reads {kind.VERSION}. Upgrade corpuspipes."
             )
         return msgspec.json.decode(data, type=kind)
-    except FileNotFoundError:
-        return None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise CorpusError(
             f"{path} is damaged, or was not written by save() ({error}). It was left as it is. "

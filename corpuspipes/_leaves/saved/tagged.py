@@ -6,6 +6,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import msgspec
@@ -42,6 +44,10 @@ def _array_in(stored: Any) -> Any:
     return np.frombuffer(b64decode(data), dtype).reshape(shape).copy()
 
 
+def _from_pandas(name: str, stored: str) -> object:
+    return getattr(import_module("pandas"), name)(stored)
+
+
 def _items(values: Any) -> list[object]:
     return list(values) if set(map(type, values)) == {int} else [_plain(value) for value in values]
 
@@ -71,6 +77,9 @@ _WAYS: dict[type, tuple[Callable[[Any], object], Callable[[Any], object]]] = {
     np.generic: (_array_out, lambda stored: _array_in(stored)[()]),
 }
 _WAYS_BACK = {f"${kind.__name__}": back for kind, (_, back) in _WAYS.items()}
+# pyarrow gives these for times in nanoseconds. pandas is imported only to read them back.
+_OF_PANDAS = ("Timestamp", "Timedelta")
+_WAYS_BACK |= {f"$pandas.{name}": partial(_from_pandas, name) for name in _OF_PANDAS}
 
 
 def stored_type(kind: type) -> type:
@@ -96,6 +105,8 @@ def _plain(value: Any) -> object:
         return _items(value)
     if kind is dict and all(map(is_text, value)) and not (len(value) == 1 and next(iter(value)) in _WAYS_BACK):
         return {key: _plain(item) for key, item in value.items()}
+    if kind.__name__ in _OF_PANDAS and kind.__module__.startswith("pandas"):
+        return {f"$pandas.{kind.__name__}": value.isoformat()}
     kind = np.generic if isinstance(value, np.generic) else kind
     if kind not in _WAYS:
         raise Unstorable(f"it holds a {kind.__qualname__}, which would not come back as one. {_remedy(value)}")

@@ -15,9 +15,10 @@ from corpuspipes._index.flat import Block
 from corpuspipes._index.origins import Origins
 from corpuspipes._leaves.saved import columns
 from corpuspipes._leaves.saved.columns import Shape
-from corpuspipes._leaves.saved.leaf import SHAPE, receipt_of
 from corpuspipes._leaves.saved.manifest import Batch, Part
-from corpuspipes._storage.atomic import publish, temporary
+from corpuspipes._leaves.saved.opening import SHAPE
+from corpuspipes._leaves.saved.sites import Site
+from corpuspipes._storage.atomic import temporary
 from corpuspipes._storage.receipts import Receipt
 
 _BLOCK_BYTES = 1 << 19  # As Python objects, tokens take twenty times as much.
@@ -50,20 +51,18 @@ class PartWriter:
         self._hold(array, self._encode_origins(origins, len(array)))
         self.block = max(1, min(_BLOCK_BYTES * len(array) // (array.nbytes + 1), 4 * self.block, 4096))
 
-    def finish(self, folder: Path, number: int) -> Part | None:
+    def finish(self, site: Site, number: int) -> Part | None:
         """Publish the part, if it has records. Its checksum is in its name, so no racing writer can change it."""
         self._close()
         if not self._batches:
             return None
         receipt = Receipt.issue(self._path, "saved")
-        path = folder / f"part-{number:05}-{receipt.crc:08x}.arrow"
+        name = f"part-{number:05}-{receipt.crc:08x}.arrow"
         counted = all(batch.tokens is not None for batch in self._batches)
         token_type = (self._shape.items[0].dtype or "uint8") if counted and not self._fields else None
         fields = self._fields if counted else {}
-        part = Part(path.name, receipt.stamp.size, receipt.crc, token_type, tuple(self._batches), fields)
-        if not receipt_of(folder, part):  # Replacing its twin would look like a change to those who read that.
-            publish(self._path, path)
-            receipt_of(folder, part)
+        part = Part(name, receipt.stamp.size, receipt.crc, token_type, tuple(self._batches), fields)
+        site.put(self._path, part)
         return part
 
     def _start(self) -> None:

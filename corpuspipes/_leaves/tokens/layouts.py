@@ -37,7 +37,7 @@ def layout_of(label: str, head: bytes, size: int, dtype: str | None, index: Path
     if size != (expected := stated.first + stated.total * stated.dtype.itemsize):
         raise ParseError(
             f"{label} has {size:,} bytes, and {source} says {expected:,}. It is cut short, or they do not belong "
-            "together. Copy or make the files again."
+            "together. Copy or make the files again, and name every piece."
         )
     return stated
 
@@ -115,25 +115,29 @@ def _megatron(path: Path) -> tuple[Layout, Callable[[], Iterator[Array]]]:
 
 @dataclass(frozen=True)
 class FindDocuments:
-    """Writes a .npy of where each document starts, and then the total. Its inputs are the tokens and any index."""
+    """Writes a .npy of where each document starts, and then the total. Its inputs are the tokens, in one
+    piece or more, and then any index.
+    """
 
     dtype: str | None
     eos: int | None
+    bos: int | None = None
 
     def key(self) -> object:
-        return ("token offsets", 1, self.dtype, self.eos)
+        return ("token offsets", 1, self.dtype, self.eos, *[self.bos] * (self.bos is not None))
 
     def __call__(self, inputs: Sequence[Path], output: BinaryIO) -> None:
         def header(count: int) -> None:  # numpy pads it to one size, whatever the count.
             np.lib.format.write_array_header_1_0(output, {"descr": "<i8", "fortran_order": False, "shape": (count,)})
 
-        path, index = inputs[0], next(iter(inputs[1:]), None)
+        (path, *_), index = (pieces := inputs[:-1] or inputs), inputs[-1] if len(inputs) > 1 else None
         with open(path, "rb") as file:
-            layout = layout_of(str(path), file.read(HEAD), path.stat().st_size, self.dtype, index, strict=False)
+            size = sum(piece.stat().st_size for piece in pieces)
+            layout = layout_of(str(path), file.read(HEAD), size, self.dtype, index, strict=False)
         header(0)
         output.write(bytes(8))
         count, last = 1, 0
-        for ends in _megatron(index)[1]() if index else self._after_each_eos(path, layout):
+        for ends in _megatron(index)[1]() if index else self._at_each_mark(path, layout):
             output.write(ends.astype("<i8").tobytes())
             count, last = count + len(ends), ends[-1] if len(ends) else last
         if last < layout.total:
@@ -143,7 +147,10 @@ class FindDocuments:
         header(count)
         output.seek(0, io.SEEK_END)
 
-    def _after_each_eos(self, path: Path, layout: Layout) -> Iterator[Array]:
+    def _at_each_mark(self, path: Path, layout: Layout) -> Iterator[Array]:
         for at in range(0, layout.total, _AT_ONCE):
             tokens = np.fromfile(path, layout.dtype, _AT_ONCE, offset=layout.first + at * layout.dtype.itemsize)
-            yield at + 1 + np.flatnonzero(tokens == self.eos)
+            ends = at + (
+                1 + np.flatnonzero(tokens == self.eos) if self.bos is None else np.flatnonzero(tokens == self.bos)
+            )
+            yield ends[ends > 0]

@@ -1,7 +1,11 @@
 """The documents of one file of tokens."""
 
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import accumulate, groupby
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -17,7 +21,9 @@ from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of
 from corpuspipes._storage import signatures
 from corpuspipes._storage.files import Derived, File, UserFile
 from corpuspipes._storage.filtered import published
+from corpuspipes._storage.globs import natural
 
+_PIECE = re.compile(r"(.+)-[0-9]+-of-[0-9]+\.bin")
 _LONGEST_LIST = 1 << 26  # Tokens. As Python's integers they take over 2 GB.
 
 
@@ -26,39 +32,55 @@ class TokenReader:
     dtype: str | None = None
     eos: int | None = None
     strict: bool = field(default=True, compare=False, repr=False)  # It changes no record.
+    bos: int | None = field(default=None, repr=False)  # Each file's key has it.
 
     def with_documents(self, files: Iterable[File]) -> Iterator[File]:
         """Each file of tokens or, where it holds documents, the file of their offsets that is made from it."""
         listed = list(files)
         indexes = [file for file in listed if file.name.endswith(".idx")]
         unused, found, flat = set(indexes), list[File](), list[File]()
-        for file in listed:
-            if not file.name.endswith(".idx"):
-                index = _index_of(file, indexes)
-                unused.difference_update(index)
-                step = FindDocuments(self.dtype, None if index else self.eos)
-                is_marked = index or self.eos is not None
-                found.append(Derived(file.name, file.folder, (file, *index), step) if is_marked else file)
-                flat += found[-1:] if is_marked and not index else []
+        mark, name = (self.eos, "eos") if self.bos is None else (self.bos, "bos")
+        for pieces, index in _with_indexes([file for file in listed if file not in unused], indexes):
+            unused.difference_update(index)
+            step = FindDocuments(self.dtype, None) if index else FindDocuments(self.dtype, self.eos, self.bos)
+            file, is_marked = pieces[0], index or mark is not None
+            found.append(Derived(file.name, file.folder, (*pieces, *index), step) if is_marked else file)
+            flat += found[-1:] if is_marked and not index else []
         if unused:
             raise ParseError(f"{min(file.name for file in unused)} is an index, and holds no tokens. Name its .bin.")
-        if self.strict and flat and not any(map(self._ends_a_document, flat)):
+        if self.strict and flat and not any(map(self._has_the_mark, flat)):
             raise ParseError(
-                f"No file, from {flat[0].label()} on, has the token {self.eos}. Check eos= and dtype=, or leave eos= "
+                f"No file, from {flat[0].label()} on, has the token {mark}. Check {name}= and dtype=, or leave {name}= "
                 "out to read each file as one document."
             )
         return iter(found)
 
-    def _ends_a_document(self, file: File) -> bool:
+    def _has_the_mark(self, file: File) -> bool:
         tokens = self.open(file).tokens()
-        return tokens.count != 1 or tokens.read(tokens.total - 1, tokens.total)[0] == self.eos
+        place, mark = (tokens.total - 1, self.eos) if self.bos is None else (0, self.bos)
+        return tokens.count != 1 or tokens.read(place, place + 1)[0] == mark
 
     def open(self, file: File) -> "TokenFile":
         return TokenFile(file, self.dtype, self.strict)
 
 
-def _index_of(file: File, listed: list[File]) -> list[File]:
-    name = PurePosixPath(file.name).stem + ".idx"
+def _with_indexes(files: list[File], indexes: list[File]) -> Iterator[tuple[list[File], list[File]]]:
+    """Each file's pieces, and its index if it has one. Pythia's x-00000-of-00020.bin and the rest share x.idx."""
+
+    def whole_of(file: File) -> tuple[File, ...]:
+        match = _PIECE.fullmatch(file.name)
+        return tuple(_index_of(file, match[1], indexes)) if match and not own[file] else ()
+
+    own = {file: _index_of(file, PurePosixPath(file.name).stem, indexes) for file in files}
+    for index, group in groupby(files, whole_of):
+        pieces = list(group)
+        if index and [file.name for file in pieces] != sorted({file.name for file in pieces}, key=natural):
+            raise ParseError(f"The pieces that {index[0].name} is for must be named once each, and in order.")
+        yield from [(pieces, [*index])] if index else (([file], own[file]) for file in pieces)
+
+
+def _index_of(file: File, stem: str, listed: list[File]) -> list[File]:
+    name = f"{stem}.idx"
     if isinstance(original := published(file), UserFile):
         path = original.path.with_name(name)
         same = [index for index in listed if index.name == name and published(index).label().startswith(str(path))]
@@ -71,8 +93,9 @@ def _index_of(file: File, listed: list[File]) -> list[File]:
 def checksum_of(file: File) -> int:
     """Of all the tokens and offsets that `with_documents` gave. A user's file is read for that only once."""
     if isinstance(file, Derived) and isinstance(file.step, FindDocuments):
-        return (file.fetch().crc or 0) << 32 | checksum_of(file.inputs[0])
-    return version.checksum() if (version := file.users_version()) else file.fetch().crc or 0
+        pieces = file.inputs[:-1] or file.inputs
+        return reduce(lambda found, piece: found << 32 | piece.checksum(), pieces, file.checksum())
+    return file.checksum()
 
 
 class TokenFile(Leaf[list[int]]):
@@ -106,7 +129,7 @@ class TokenFile(Leaf[list[int]]):
         if stop - start > _LONGEST_LIST:
             raise ParseError(
                 f"Record {position} of {self.label()} has {stop - start:,} tokens, which is too many for a list. "
-                "Call pack() on the pipe, or set eos= to the token that ends a document."
+                "Call pack() on the pipe, or set eos= or bos= to the token that parts the documents."
             )
         document: list[int] = tokens.read(start, stop).tolist()
         return document
@@ -117,15 +140,18 @@ class TokenFile(Leaf[list[int]]):
 
 class _Opened(Tokens):
     def __init__(self, inputs: tuple[File, ...], offsets: File | None, dtype: str | None, strict: bool) -> None:
-        data, *index = (file.fetch() for file in inputs)
-        self._bytes, self._file = LocalBytes(data), offsets
-        signatures.refuse_pointer(self._bytes.read(0, signatures.HEAD_BYTES), inputs[0])
-        head = self._bytes.read(0, HEAD)
-        beside = index[0].path if index else None
-        self._layout = layout_of(inputs[0].label(), head, self._bytes.size, dtype, beside, strict)
+        fetched, self._file = [file.fetch() for file in inputs], offsets
+        pieces, index = fetched[:-1] or fetched, fetched[-1].path if len(fetched) > 1 else None
+        self._pieces = list(map(LocalBytes, pieces))
+        self._starts = list(accumulate((piece.size for piece in self._pieces), initial=0))
+        for piece, file in zip(self._pieces, inputs, strict=False):
+            signatures.refuse_pointer(piece.read(0, signatures.HEAD_BYTES), file)
+        self._layout = layout_of(
+            inputs[0].label(), self._pieces[0].read(0, HEAD), self._starts[-1], dtype, index, strict
+        )
         self._made = offsets and offsets.fetch()
         self.count = len(self.offsets) - 1
-        self.samples = [file.stamp.sample for file in (data, self._made) if file]
+        self.samples = [file.stamp.sample for file in (*pieces, self._made) if file]
 
     @property
     def total(self) -> int:
@@ -141,10 +167,15 @@ class _Opened(Tokens):
 
     def read(self, start: int, stop: int) -> Integers:
         dtype, first, _ = self._layout
-        return np.frombuffer(self._bytes.read(first + start * dtype.itemsize, first + stop * dtype.itemsize), dtype)
+        start, stop = first + start * dtype.itemsize, first + stop * dtype.itemsize
+        numbers = range(bisect_right(self._starts, start) - 1, min(bisect_left(self._starts, stop), len(self._pieces)))
+        parts = (self._pieces[n].read(max(start - self._starts[n], 0), stop - self._starts[n]) for n in numbers)
+        return np.frombuffer(b"".join(parts), dtype)
 
-    def mapped(self, name: str = IDS) -> Integers:
-        return np.frombuffer(self._bytes.mapped(), self.dtype, self.total, self._layout.first)
+    def mapped(self, name: str = IDS) -> Integers | None:
+        if len(self._pieces) > 1:
+            return None
+        return np.frombuffer(self._pieces[0].mapped(), self.dtype, self.total, self._layout.first)
 
     @pooled
     def _stored_offsets(self) -> Array:
