@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib.metadata
 import multiprocessing
 import os
@@ -40,7 +41,15 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+@functools.cache
+def freeze_imports(hundreds_of_modules):
+    """Or every collection of garbage, in each fork too, would walk through all that has been imported."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
+    freeze_imports(len(sys.modules) // 100)
     missing = [mark.args[0] for mark in item.iter_markers("needs") if not installed(mark.args[0])]
     if item.get_closest_marker("torchdata09") and not installed("torchdata").startswith("0.9."):
         missing.append("torchdata 0.9")

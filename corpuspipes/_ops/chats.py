@@ -46,7 +46,7 @@ class Chats(Encoder):
         self._train_on = one_of("train_on", train_on, ("assistant", "all"))
         self._spelt = one_of("special_tokens", spelt, ("text", "parse", None))
         self._most = None if max_length is None else at_least(1, "max_length", max_length)
-        self._keep, self._tokenizer = kept_fields(keep, ["input_ids", "labels"]), copy.deepcopy(tokenizer)
+        self._keep, self._tokenizer = kept_fields(keep, ["input_ids", "labels"]), _as_it_is_now(tokenizer)
         self.adapter = adapted(tokenizer, False, None, fast)
         if spelt == "text" and not isinstance(self.adapter, Rust):
             raise ValueError(f'special_tokens="text" cannot be set for the chats of a {type(tokenizer).__name__}')
@@ -140,6 +140,13 @@ class Chats(Encoder):
             inside = slice(_alike(whole, before), _alike(whole, through))
             labels[inside] = ids[inside]
         return ids, labels
+
+
+def _as_it_is_now(tokenizer: Any) -> Any:
+    """Its template and special tokens. A deep copy would take a second, for a vocabulary that renders nothing."""
+    own = copy.copy(tokenizer)
+    vars(own).update({name: value.copy() for name, value in vars(own).items() if isinstance(value, dict | list)})
+    return own
 
 
 @lru_cache(8)
