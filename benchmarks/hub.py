@@ -34,7 +34,7 @@ def _epoch(name):
 
 
 def _save(name, target):
-    return len(cp.hub(name).save(target))
+    return len(cp.hub(name).save(target, workers=8))
 
 
 def many_shards(folder, fraction):

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
@@ -23,14 +24,14 @@ class Commit:
         if configs:  # JSON is YAML too.
             self.files["README.md"] = f"---\nconfigs: {json.dumps(configs)}\n---\n".encode()
         self.oids, self.configs = {path: sha(data) for path, data in sorted(self.files.items())}, configs
-        self.name = sha(repr(self.oids).encode())
+        self.name, self.under = sha(repr(self.oids).encode()), cache(self._under)
 
     def entry(self, path):
         if path not in self.files:
             return {"type": "directory", "path": path, "oid": sha(path.encode()), "size": 0}
         return {"type": "file", "path": path, "oid": self.oids[path], "size": len(self.files[path])}
 
-    def under(self, folder, recursive):
+    def _under(self, folder, recursive):
         start = f"{folder}/" * bool(folder)
         paths = [path[len(start) :].split("/") for path in self.oids if path.startswith(start)]
         depths = ((parts, range(1, len(parts) + 1) if recursive else [1]) for parts in paths)

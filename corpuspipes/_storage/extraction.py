@@ -199,7 +199,8 @@ class _Spread(_Choice):
             if place := place_of(stream):
                 return _Found(place[1], "archive", place[0]), None
             head = stream.read(_LARGEST_BUNDLED + 1)
-            if len(head) <= _LARGEST_BUNDLED and self.archive.cache_limit is None:  # A limit needs files to evict.
+            # Under a limit they take a small share, since they can only be evicted together.
+            if len(head) <= _LARGEST_BUNDLED and not self.between and output.tell() + len(head) < self.room() / 8:
                 output.write(head)
                 return _Found(len(head), "here", output.tell() - len(head)), None
             file, rest = self.file_for(_joined(parts)), iter(lambda: stream.read(1 << 20), b"")

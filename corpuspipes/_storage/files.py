@@ -307,6 +307,9 @@ class Derived(File):
         marks = [file.mark() for file in self.inputs]
         return None if None in marks else marks
 
+    def folders(self) -> list[str]:
+        return str(getattr(self.step, "member", "")).split("/")[:-1]  # Inside its archive.
+
     def users_paths(self) -> list[Path]:
         return [path for file in self.inputs for path in file.users_paths()]
 

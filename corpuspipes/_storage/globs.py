@@ -10,10 +10,8 @@ from itertools import takewhile
 from pathlib import Path, PurePath
 
 # What Spark, Hadoop and Databricks write beside their output: markers, and work that is not finished.
-_MARKER = re.compile(
-    r"_(SUCCESS(\.crc)?|temporary|(common_)?metadata|spark_metadata|delta_log|(started|committed)_(vacuum)?\d+)"
-    r"|.*(_\$folder\$|\._COPYING_)"
-)
+_MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_(vacuum)?\d+)|.*(_\$folder\$|\._COPYING_)")
+_WORK_FOLDER = re.compile(r"_(temporary|spark_metadata|delta_log|_magic.*)")
 
 
 def has_wildcard(pattern: str) -> bool:
@@ -26,27 +24,30 @@ def fixed_folder(patterns: Sequence[str]) -> str:
     return posixpath.commonpath(folders) if folders else ""
 
 
-def passes_over(name: str, pattern: str) -> bool:
+def passes_over(name: str, pattern: str, is_folder: bool) -> bool:
     """Whether this part of a glob leaves out a name that it matches: a hidden one, or a marker."""
     if name.startswith("."):
         return not pattern.startswith(".")
-    return bool(_MARKER.fullmatch(name)) and pattern != name and not (name[0] == "_" and pattern.startswith("_"))
+    is_theirs = bool((_WORK_FOLDER if is_folder else _MARKER).fullmatch(name))
+    return is_theirs and pattern != name and not (name[0] == "_" and pattern.startswith("_"))
 
 
 def hides(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     """For a path that a glob has matched, where it is not known which part matched which."""
+    named = ((name, number < len(parts)) for number, name in enumerate(parts, 1))
     return any(
-        passes_over(name, "*") and all(passes_over(name, one) or not fnmatchcase(name, one) for one in pattern)
-        for name in parts
+        all(passes_over(name, one, is_folder) or not fnmatchcase(name, one) for one in ("*", *pattern))
+        for name, is_folder in named
     )
 
 
 def fits(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
     if not parts or not pattern:
         return not parts and not pattern
+    is_seen = not passes_over(parts[0], pattern[0], len(parts) > 1)
     if pattern[0] == "**":
-        return fits(parts, pattern[1:] or ("*",)) or (not passes_over(parts[0], "*") and fits(parts[1:], pattern))
-    return fnmatchcase(parts[0], pattern[0]) and not passes_over(parts[0], pattern[0]) and fits(parts[1:], pattern[1:])
+        return fits(parts, pattern[1:] or ("*",)) or (is_seen and fits(parts[1:], pattern))
+    return is_seen and fnmatchcase(parts[0], pattern[0]) and fits(parts[1:], pattern[1:])
 
 
 def matches(pattern: str, start: Path) -> list[str]:
@@ -54,8 +55,12 @@ def matches(pattern: str, start: Path) -> list[str]:
     whole = PurePath(pattern)
     parts = whole.parts[1:] if whole.anchor else whole.parts
     found = [os.path.join(start, whole.anchor)]
-    for part in (*parts, "*") if parts[-1:] == ("**",) else parts:
-        found = [inner for folder in found for inner in _folders(folder)] if part == "**" else _children(found, part)
+    parts = (*parts, "*") if parts[-1:] == ("**",) else parts
+    for number, part in enumerate(parts, 1):
+        if part == "**":
+            found = [inner for folder in found for inner in _folders(folder)]
+        else:
+            found = _children(found, part, number < len(parts))
     by_folder: dict[str, list[str]] = {}
     for path in found:
         if not os.path.isdir(path):
@@ -94,12 +99,12 @@ def as_written(part: str) -> str:
     return "*".join(map(glob.escape, part.split("*")))
 
 
-def _children(folders: list[str], part: str) -> list[str]:
+def _children(folders: list[str], part: str, are_folders: bool) -> list[str]:
     """Brackets and question marks stand for themselves where some name has them, as `run[3]` beside `run3` does."""
     for pattern in dict.fromkeys((as_written(part), part)):
         starts = (os.path.join(folder, "") for folder in folders)
         names = ((start, name) for start in starts for name in glob.glob(pattern, root_dir=start))
-        if found := [start + name for start, name in names if not passes_over(name, part)]:
+        if found := [start + name for start, name in names if not passes_over(name, part, are_folders)]:
             break
     return found
 
@@ -110,7 +115,7 @@ def _folders(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     if real not in above:
         yield folder
         for name in glob.glob("*/", root_dir=folder):
-            if not passes_over(name[:-1], "*"):
+            if not passes_over(name[:-1], "*", True):
                 yield from _folders(os.path.join(folder, name[:-1]), (*above, real))
 
 

@@ -103,6 +103,8 @@ def _matching(name: str, patterns: Sequence[str], paths: Sequence[str]) -> list[
             found.append(pattern)
         elif not globs.has_wildcard(pattern):
             raise FileNotFoundError(f"The card of {name} names {pattern}, which is not there. Try another revision=.")
+        elif any("**" in part != "**" for part in pattern.split("/")):
+            raise CorpusError(f"The card of {name} has {pattern}, where ** must stand alone. Try another revision=.")
         else:
             parts = tuple(pattern.split("/"))
             found += [path for path in paths if globs.fits(tuple(path.split("/")), parts) and _is_data(path, pattern)]

@@ -45,9 +45,6 @@ class Stretch(Derived):
     def stored_size(self) -> int:
         return self.size
 
-    def folders(self) -> list[str]:
-        return self.member.split("/")[:-1]
-
     def label(self) -> str:
         return f"{self.holder.label}/{self.member}"
 

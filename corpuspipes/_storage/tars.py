@@ -36,7 +36,11 @@ class _Forward:
         while (block := self.read(_HEADER)) and not any(block):
             pass
         self._held, self._position = io.BytesIO(block + self._held.read()), self._position - len(block)
-        return block[257:262] == b"ustar"
+        try:
+            tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+        except tarfile.HeaderError:
+            return 0 < len(block) < _HEADER or block[257:262] == b"ustar"  # It is cut or damaged, and will raise.
+        return True
 
 
 def tar_entries(stream: IO[bytes]) -> Iterator[tuple[int, tarfile.TarInfo, IO[bytes] | None]]:
@@ -44,8 +48,8 @@ def tar_entries(stream: IO[bytes]) -> Iterator[tuple[int, tarfile.TarInfo, IO[by
     file: Any = _Forward(stream)
     number = 0
     while not number or file.finds_another():
-        archive = tarfile.TarFile(fileobj=file)
-        while info := archive.next():
+        start, archive = file.tell(), tarfile.TarFile(fileobj=file)
+        while info := archive.next() if archive.offset > start else None:  # It has tried the first header already.
             archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header.
             yield number, info, archive.extractfile(info) if info.isfile() else None
         if file.last != bytes(_HEADER):

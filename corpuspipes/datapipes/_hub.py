@@ -20,6 +20,7 @@ _CONVERTED = "refs/convert/parquet"  # It has no card, and a folder for each con
 # A card's settings that would change the records, and that are not followed here.
 _UNFOLLOWED = {"field", "sample_by", "keep_linebreaks", "column_names", "names", "header", "skiprows", "usecols"}
 _UNFOLLOWED |= {"quoting", "quotechar", "escapechar", "comment", "nrows", "skipfooter", "columns", "filters"}
+_UNFOLLOWED |= {"skipinitialspace", "doublequote", "lineterminator", "index_col", "dialect", "on_bad_lines"}
 
 
 def hub(
@@ -57,7 +58,7 @@ def hub(
     caching = Caching.of(index_dir, keep, cache_limit)
     repository = Repository(name, revision, caching.folder)
     settings = hub_layout.config_of(name, _configs(repository), config)
-    if unfollowed := sorted(_UNFOLLOWED & {key for key, value in settings.items() if value not in (None, False)}):
+    if unfollowed := sorted(_UNFOLLOWED & {key for key, value in settings.items() if value or key == "header"}):
         raise CorpusError(
             f"The card of {name} sets {', '.join(unfollowed)}, which hub() cannot follow. Name its files with "
             f'cp.files("hf://datasets/{name}/..."), and give the reader such options.'
@@ -69,7 +70,7 @@ def hub(
     if kind in ("parquet", "arrow"):
         return (stage.read_parquet if kind == "parquet" else stage.read_arrow)(columns=columns)
     if kind == "csv":
-        delimiter = settings.get("delimiter") or settings.get("sep") or ("\t" if suffix == "tsv" else ",")
+        delimiter = settings.get("delimiter") or settings.get("sep")
         return stage.read_csv(delimiter=delimiter, header=True, columns=columns, **encoding)
     if kind == "json":
         read = stage.read_json if suffix == "json" and opens_an_array(next(stage._files())) else stage.read_jsonl

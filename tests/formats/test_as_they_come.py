@@ -39,8 +39,17 @@ def arrow(rows=ROWS, new=pa.ipc.new_stream, **options):
 
 @pytest.mark.parametrize("way", ["disk", "remote", "archive"])
 def test_wildcards_pass_over_markers_and_over_no_file_of_a_users(file, tmp_path, way):
-    own = ["_SUCCESS.txt", "_committed_notes", "_mine/a", "_temporary.txt", "part-0"]
-    others = ["_SUCCESS", "_committed_71", "_started_71", "_metadata", "_temporary/0/part-0", ".part-0.crc", ".git/a"]
+    own = ["_SUCCESS.txt", "_committed_notes", "_metadata/a", "_temporary.txt", "part-0"]
+    others = [
+        "_SUCCESS",
+        "_committed_71",
+        "_started_71",
+        "b/_metadata",
+        "__magic/a",
+        "_temporary/0/part-0",
+        ".part-0.crc",
+        ".git/a",
+    ]
     others += ["_delta_log/0.json", "sub_$folder$", "part-1._COPYING_"]
     for name in own + others:
         file(name, f"out/{name}")
@@ -68,6 +77,10 @@ def test_hive_folders_are_columns(file, server, tmp_path):
     server.folder = tmp_path / "lr=1/hive"
     assert list(cp.files(server.url("lang%3Dde/day=007/0.parquet")).read_parquet()) == rows[:2]
     assert list(file(parquet({"lang": ["own"]}), "lang=fr/0.parquet").read_parquet()) == [{"lang": "own"}]
+    file(tar_of({"lang=it/0.parquet": parquet({"text": BIRDS[:1]})}), "a.tgz")
+    for member, limit in [("**", None), ("**", 1000), ("lang=it/0.parquet", None)]:
+        members = cp.files(tmp_path / "a.tgz", cache_limit=limit, index_dir=tmp_path / str(limit)).unpack(member)
+        assert list(members.read_parquet(columns="lang")) == ["it"]
     stage.read_parquet().save(tmp_path / "saved")
     os.rename(tmp_path / "lr=1/hive/lang=de", tmp_path / "lr=1/hive/lang=at")
     with pytest.raises(cp.CorpusError, match="Then: file lang=de/day=007/0"):
@@ -189,13 +202,17 @@ def test_tars_that_are_joined_cut_or_damaged(file, suffix):
         stage = file(gzip.compress(data) if "gz" in suffix else data, f"{len(data)}-{sum(data)}.{suffix}")
         return list(stage.unpack(member).read_text())
 
-    assert read(first + second) == read(first + bytes(512) + second + b"padding") == ["a", "b", "c"]
+    assert read(first + second) == read(first + bytes(512) + second + b"?" * 512) == ["a", "b", "c"]
+    oldest = bytearray(second[:257] + bytes(255) + second[512:])  # It has no "ustar".
+    oldest[148:156] = b"%06o\0 " % (sum(oldest[:148] + oldest[156:512]) + 256)
+    assert read(first + oldest) == ["a", "b", "c"]
     assert read(first + second, "c.txt") == ["c"]
     for broken, words in [
         (first[:1024], "has no end"),
         (first[:1100], "has no end"),
         (first[:1024] + b"?" + first[1025:], "header is not valid"),
         (first + second[:1024], "has no end"),
+        (first + second[:200], "has no end"),
         (first + first, r"a\.txt in two archives"),
     ]:
         for member in ("*.txt", "a.txt"):
@@ -221,6 +238,8 @@ def test_many_members_make_few_files(file, torch_home, tmp_path, suffix):
     members = file(data, f"shard.{suffix}").unpack("*.txt")
     assert_seeks(pipe := members.read_text(), list(texts.values()))
     assert pipe.locate(7) == [(f"{tmp_path}/shard.{suffix}/0007.txt", 0)]
+    limited = cp.files(tmp_path / f"shard.{suffix}", cache_limit="1MB").unpack("*.txt")
+    assert_seeks(limited.read_lines(), list(texts.values()))
     assert len(files_in(torch_home)) < 10
     assert list(pickle.loads(pickle.dumps(pipe)).save(tmp_path / "saved", workers=2)) == list(texts.values())
     with open(next(iter(members))) as copy:

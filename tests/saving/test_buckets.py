@@ -39,12 +39,12 @@ def objects(bucket, folder):
 
 
 def test_a_bucket_gets_what_a_disk_does(bucket, options, shards, tmp_path, torch_home):
-    url, local = f"s3://{bucket.name}/saved/", tmp_path / "local"
+    url, local = f"s3://{bucket.name}/saved[1]/", tmp_path / "local"
     for numbers, more in [((2, 4), {"workers": 2}), ((), {}), ((1,), {"append": True}), ((3,), {"overwrite": True})]:
         pipe = shards(*numbers).filter(keep)
         saved = pipe.save(url, "1", storage_options=options, **more)
         assert list(saved) == list(cp.load(url, storage_options=options)) == list(pipe.save(local, "1", **more))
-        assert objects(bucket, "saved") == contents(local)
+        assert objects(bucket, "saved[1]") == contents(local)
     assert saved.locate(0) == [(str(tmp_path / "shards/1.txt"), 1)] and repr(saved) == f"load({url!r})"
     assert not any(SECRET.encode() in data for data in [pickle.dumps(saved), *contents(local).values()])
     assert not any(SECRET.encode() in path.read_bytes() for path in files_in(torch_home))

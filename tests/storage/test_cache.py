@@ -211,9 +211,10 @@ def test_a_stored_index_folder_serves_its_data_anywhere(tmp_path, monkeypatch):
         cp.files(folder / "birds.tgz", index_dir=folder / "index").unpack("*.txt"),
     ):
         assert_records(files.read_lines(), ["red kite", "grey heron", "barn owl"])
-    # A list of members of version 1 may lack those of a second tar, and so is made anew, with their indexes.
-    new = made(folder).items() - before.items()
-    assert before.items() <= made(folder).items() and not [path for path, _ in new if "birds" in path.name]
+    # A list of members of version 1 may lack those of a second tar, and so is made anew.
+    assert {path: facts for path, facts in made(folder).items() if path in before} == before
+    new = {path.name.partition("-")[2] for path in made(folder).keys() - before.keys() if path.suffix != ".counts"}
+    assert new <= {"members", "members.json"}
     monkeypatch.setenv("CORPUSPIPES_OFFLINE", "1")
     for owner, place in (("b", r"index/\w{16}/x.txt$"), ("a", "index/x.txt$")):
         with pytest.raises(cp.DownloadError, match=place):

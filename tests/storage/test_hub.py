@@ -65,13 +65,15 @@ def test_text_and_the_settings_of_a_card(hub, tmp_path):
         {"config_name": "lines", "data_files": "a b#.txt", "default": True},
         {"config_name": "table", "data_files": "*.csv", "sep": ";"},
         {"config_name": "paragraphs", "data_files": "*.txt", "sample_by": "paragraph"},
+        {"config_name": "bare", "data_files": "*.csv", "header": None},
     ]
     hub.push("me/birds", {"a b#.txt": "kite\n\nowl\n", "a.csv": "x,y;z\n1,2;3\n"}, configs)
     assert list(cp.hub("me/birds").save(tmp_path / "saved")) == [{"text": "kite"}, {"text": ""}, {"text": "owl"}]
     assert list(cp.hub("me/birds", "lines", columns="text")) == ["kite", "", "owl"]
     assert list(cp.hub("me/birds", "table")) == [{"x,y": "1,2", "z": "3"}]
-    with pytest.raises(cp.CorpusError, match="sets sample_by"):
-        cp.hub("me/birds", "paragraphs")
+    for name, setting in [("paragraphs", "sample_by"), ("bare", "header")]:
+        with pytest.raises(cp.CorpusError, match=f"sets {setting}"):
+            cp.hub("me/birds", name)
 
 
 def config(name, **settings):

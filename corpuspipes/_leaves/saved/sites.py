@@ -6,9 +6,11 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from corpuspipes._bytes.background import side_by_side
 from corpuspipes._errors import CacheError
 from corpuspipes._hashing import digest
 from corpuspipes._leaves.saved.manifest import OWN, Manifest, Part, Recipe, decoded
@@ -203,8 +205,13 @@ class Bucket(Site):
             self.delete(name)
 
     def delete(self, name: str) -> None:
-        with suppress(NotThere):
-            self._call(name, lambda store, path: store.rm(path, recursive=True))
+        def remove(store: Any, path: str) -> None:
+            """Not `rm`, which takes brackets in the path for a glob."""
+            side_by_side(partial(_remove, store.rm_file), store.find(path))
+            if not store.async_impl and store.isdir(path):
+                _remove(store.rmdir, path)
+
+        self._call(name, remove, "delete")
         shutil.rmtree(self.local / name, ignore_errors=True)
 
     def holds(self, part: Part) -> bool:
@@ -241,3 +248,8 @@ class Bucket(Site):
             return work(store, path)
 
         return FsspecFile(self._url(name), revealed(self._place)[1]).call(afresh, doing)
+
+
+def _remove(remove: Callable[[str], object], path: str) -> None:
+    with suppress(FileNotFoundError):  # Another process has done it.
+        remove(path)

@@ -61,7 +61,7 @@ class Checkpoints:
     a group that fails holds a long record or is damaged, and `long_span` or `agrees` tells which.
     """
 
-    def __init__(self, view: mmap.mmap, start: int, spacing: int, count: int, crc: int) -> None:
+    def __init__(self, view: mmap.mmap | bytes, start: int, spacing: int, count: int, crc: int) -> None:
         self.count, self.crc = count, crc
         self._view, self._start, self._spacing = view, start, spacing
         self._stride = np.dtype(_group(spacing)).itemsize
@@ -76,6 +76,10 @@ class Checkpoints:
                 view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (FileNotFoundError, NotADirectoryError, PermissionError, ValueError):  # ValueError: it is empty.
             return None
+        return cls.over(view, head, spacing)
+
+    @classmethod
+    def over(cls, view: mmap.mmap | bytes, head: bytes, spacing: int) -> Self | None:
         body = len(view) - len(head) - _TRAILER.size - _SEAL.size
         if body < 0 or view[: len(head)] != head:
             return None

@@ -1,14 +1,16 @@
 """Finds a record's bytes through the checkpoints, and builds those when they are absent, stale or damaged."""
 
+import io
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from corpuspipes._bytes.handles import pooled
 from corpuspipes._bytes.local import LocalBytes
+from corpuspipes._bytes.sliced import SlicedBytes
 from corpuspipes._errors import CacheError, FileChanged, changed
 from corpuspipes._formats.base import Fault
 from corpuspipes._index.base import Array
@@ -21,6 +23,7 @@ from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
 from corpuspipes._storage.recognition import FileVersion
 from corpuspipes._storage.scratch import scratch
 
+_WORTH_STORING = 60_000  # Bytes of an archive's member. A smaller one is scanned as fast as its index is opened.
 _ATTEMPTS = 5  # Where locks do not work, the checkpoints may be pruned before they are opened.
 
 
@@ -72,6 +75,11 @@ class Locator:
         return self._load_or_build(trust_stored=True)
 
     def _load_or_build(self, trust_stored: bool) -> Checkpoints:
+        if isinstance(self._text.bytes, SlicedBytes) and self._text.bytes.size < _WORTH_STORING:
+            self._write(output := io.BytesIO())
+            made = Checkpoints.over(output.getvalue(), self._header, self._spacing)
+            assert made
+            return made
         try:
             return self._at(self._path, trust_stored)
         except ReadOnly:
@@ -88,10 +96,8 @@ class Locator:
             with locked(path):
                 if trust_stored and (stored := Checkpoints.load(path, header, spacing)):
                     return stored
-                with text.locating_faults(), writing(path, text.file.users_paths()) as output:
-                    size = text.bytes.size
-                    starts = text.between(text.first, size).starts(text.first, size)
-                    long = checkpoints.write(output, header, spacing, starts, size)
+                with writing(path, text.file.users_paths()) as output:
+                    long = self._write(output)
                     written = output.tell()
                 self._built = True
                 if stored := Checkpoints.load(path, header, spacing):
@@ -101,6 +107,12 @@ class Locator:
                         self._store(long, path, stored)
                     return stored
         raise FileChanged(f"{path} changed as it was written. Stop whatever else writes there, and run again.")
+
+    def _write(self, output: BinaryIO) -> Lengths:
+        text = self._text
+        with text.locating_faults():
+            starts = text.between(text.first, size := text.bytes.size).starts(text.first, size)
+            return checkpoints.write(output, self._header, self._spacing, starts, size)
 
     def _long_span(self, position: int) -> tuple[int, int] | None:
         stored = self._stored
