@@ -30,7 +30,9 @@ def _client(hub, folder, function, *arguments):
 
 
 def _epoch(name):
-    return sum(map(len, DataLoader(cp.hub(name, columns="text"), 64, num_workers=4, multiprocessing_context="fork")))
+    warnings.simplefilter("ignore")
+    texts = cp.hub(name, columns="text").stream()
+    return sum(map(len, DataLoader(texts, 64, num_workers=4, multiprocessing_context="fork")))
 
 
 def _save(name, target):

@@ -182,10 +182,8 @@ class HubFile(HttpFile):
     def _get(self, client: Client, headers: Mapping[str, str]) -> requests.Response:
         """The Hub counts its redirects, so the signed URL that one gave is used until it expires."""
         if signed := self._signed:
-            self._signed = ""
             with suppress(Refused):
-                response, self._signed = client.get(headers, signed), signed
-                return response
+                return client.get(headers, signed)
         response = client.get(headers)
         self._signed = "" if response.url == self.url else response.url
         return response
