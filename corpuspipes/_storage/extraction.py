@@ -14,7 +14,7 @@ from itertools import chain, product
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, BinaryIO, Literal, NamedTuple, TypeVar
 
-from corpuspipes._errors import ArchiveError
+from corpuspipes._errors import ArchiveError, changed
 from corpuspipes._storage import signatures
 from corpuspipes._storage.archives import Name, Parts, Unreadable, entries, reporting_damage, suffix, zip_parts
 from corpuspipes._storage.atomic import beside, publish, temporary
@@ -37,7 +37,7 @@ class _Found(NamedTuple):
 
 
 def unpacked(archive: File, member: str, within: str | None, max_expansion: int, natural_sort: bool) -> list[Derived]:
-    """The member of that name or, for a glob, those that match. Only a glob fetches anything."""
+    """The member of that name or, for a glob, those that match. Only a glob downloads anything."""
     spread = _Spread(member, within, max_expansion, archive, natural_sort)
     is_name, is_own_tar = glob.escape(member) == member, archive.users_version() and suffix(archive.name) == ".tar"
     if (is_name and not is_own_tar) or spread.file_for(member).receipt():
@@ -53,6 +53,8 @@ def unpacked(archive: File, member: str, within: str | None, max_expansion: int,
     holders = {"here": Holder(spread.listing(), listing, origin, label)}
     if any(one.holder == "archive" for one in found.values()):
         holders["archive"] = Holder(archive, archive.fetch(), origin, label)
+        if holders["archive"].origin != origin:
+            raise changed(label)
 
     def file_for(parts: Parts, batch: list[Parts]) -> Derived:
         (size, holder, start), file = found[parts], spread.file_for(member if is_name else _joined(parts))

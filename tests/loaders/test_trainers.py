@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
+import corpuspipes as cp
 from tests.chains import flat, odd
 from tests.helpers import ROOT, python
 from tests.trainers import stored
@@ -163,3 +164,23 @@ def test_an_older_checkpoint_finishes_its_epoch_in_its_order_and_a_new_one_in_th
     ((unbroken, resumed, older),) = on_ranks(1, run)
     assert older == json.loads((tmp_path / "old/expected.json").read_text())
     assert resumed == unbroken and all(older[name] != unbroken[name] for name in older)
+
+
+@pytest.mark.needs("accelerate")
+def test_deepspeed_is_shown_a_dataloader_with_the_batch_size(numbers):
+    """Accelerate looks for one to fill in "auto". DeepSpeed itself is not installed."""
+    loader = cp.ResumableLoader(numbers(20), 5)
+
+    def run():
+        from accelerate import Accelerator, DistributedType
+
+        accelerator, sizes = Accelerator(cpu=True), []
+
+        def prepare(*given):
+            sizes.extend(each.batch_size for each in given if isinstance(each, DataLoader))
+            return tuple(map(accelerator.prepare_data_loader, given))
+
+        accelerator.state.distributed_type, accelerator._prepare_deepspeed = DistributedType.DEEPSPEED, prepare
+        return accelerator.prepare(loader) is loader, sizes
+
+    assert on_ranks(1, run) == [(True, [5])]

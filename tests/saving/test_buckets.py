@@ -15,21 +15,12 @@ import corpuspipes as cp
 from corpuspipes._leaves.saved import writer
 from tests.chains import flat
 from tests.helpers import ROOT, Child, files_in, on_ranks
+from tests.saving.test_appending import shards  # noqa: F401 - a fixture
 from tests.saving.test_jobs import contents, die, keep
 from tests.storage.test_s3 import SECRET, bucket, options  # noqa: F401 - two are fixtures
 
 # ruff: noqa: F811
 pytestmark = [pytest.mark.needs("moto"), pytest.mark.needs("s3fs"), pytest.mark.needs("huggingface_hub")]
-
-
-@pytest.fixture
-def shards(file, tmp_path):
-    def add(*numbers):
-        for number in numbers:
-            file("".join(f"{number * 6 + line:300}\n" for line in range(6)), f"shards/{number}.txt")
-        return cp.files(tmp_path / "shards/*.txt").read_lines().map(int)
-
-    return add
 
 
 def objects(bucket, folder):
