@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import accumulate, chain, islice, zip_longest
 from pathlib import Path
 
 import corpuspipes as cp
@@ -153,12 +153,14 @@ def run(pick, folder, documents, log):
     plan = Plan(pick.sample(NAMES, pick.randint(1, 3) if is_mix else 1), phases_of(pick) if is_mix else None)
     shuffle, seed, state, epoch, located = pick.choice([None, True, True]), pick.randrange(99), None, 0, []
     off = Counter[str]()  # By how many records each source is ahead of its share, since the last change.
+    seams = set[int]()  # Where an earlier plan's phases ended. An edit of what lay ahead takes effect only there.
     for _ in range(pick.randint(3, 8)):
-        before = repr((plan, sources))
+        before, ends = repr((plan, sources)), set(accumulate(length or 0 for length, _ in plan.phases or ()))
         for _ in range(pick.choice([0, 1, 1, 2, 3]) if state else 0):
             change(pick, plan, sources)
         if has_changed := before != repr((plan, sources)):
             off.clear()
+            seams |= ends - set(accumulate(length or 0 for length, _ in plan.phases or ()))
         count, size, pipe = pick.randint(1, 3), pick.randint(1, 4), plan.pipe(sources)
         options = {"seed": seed, "world_size": count, "even": None, "num_workers": 2 * (pick.random() < 0.02)}
         options |= {"collate_fn": collated, "unfinished": "continue"}
@@ -199,6 +201,9 @@ def run(pick, folder, documents, log):
                 off[source.name] += len(own)
             for place in range(position, position := position + len(step)) if is_mix else ():
                 off.subtract(plan.shares(place))
+            if any(position - len(step) < seam <= position for seam in seams):
+                off.clear()
+                continue
             # Each phase, and each lane, keeps to the shares by itself.
             assert not is_mix or max(map(abs, off.values())) <= 2 * len(plan.phases) * (6 if is_laned else 1), off
         if taken is None and not is_mix:
