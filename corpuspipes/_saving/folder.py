@@ -72,6 +72,7 @@ class _Folder:
     def __init__(self, site: Site, spelling: Callable[[int], Spelling], code: dict[str, str], check: bool) -> None:
         self.site, self.spelling, self.code, self.check = site, spelling, code, check
         self._place = RECIPE  # Of our recipe: `_NEXT`, while the folder still holds what we replace.
+        self._replaced: Manifest | None = None
         self._kept: list[Done | None] = []  # What an append keeps: the first jobs, as the manifest has them.
 
     def begin(self, overwrite: bool, executor: Executor | None) -> None:
@@ -106,7 +107,7 @@ class _Folder:
             cuts = recipe.cuts + pieces.cuts(executor, recipe.cuts[-1].last + 1 if recipe.cuts else 0)
             longer = msgspec.structs.replace(recipe, steps=steps, cuts=cuts, appended=appends)
             parts = {part.job: part for part in manifest.parts}
-            self._place = _NEXT
+            self._place, self._replaced = _NEXT, manifest
             self._kept = [Done(parts.get(number), sample) for number, sample in enumerate(manifest.samples)]
             notes = {n: note.sample for n, note in enumerate(self._notes(longer)) if note and n >= len(self._kept)}
             self._fits(self._mismatch(longer, notes, None), overwrite=False)
@@ -130,7 +131,10 @@ class _Folder:
             is_other = recipe is not None and _key(recipe) != manifest.recipe
             if is_other or manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary):
                 self.site.move(_NEXT, RECIPE)  # Its maker was killed at the last step.
-        return manifest, self.site.stored(RECIPE, Recipe)
+        recipe = self.site.stored(RECIPE, Recipe)
+        if manifest and recipe and manifest.recipe != _key(recipe):  # Both may have been replaced just now.
+            manifest = self.site.stored(MANIFEST, Manifest)
+        return manifest, recipe
 
     def complete(self, workers: int, executor: Executor | None) -> None:
         earlier = None
@@ -141,7 +145,11 @@ class _Folder:
             if not left:
                 self._publish(recipe, notes)
             elif left != earlier:
-                self._run(recipe, left, workers, executor)
+                try:
+                    self._run(recipe, left, workers, executor)
+                except OSError:
+                    if not self._is_finished():  # Otherwise another process has cleared up.
+                        raise
             elif not self._is_finished():
                 raise CorpusError(
                     f"{len(left)} jobs ended, and their parts are not in {self.site}. An executor's workers must "
@@ -161,11 +169,11 @@ class _Folder:
     def _is_begun(self, overwrite: bool) -> bool:
         """Whether the folder holds this chain's work. Other work is an error, unless it may be overwritten."""
         manifest, recipe = self._published()
-        self._place = RECIPE
+        self._place, self._replaced = RECIPE, None
         if manifest:
             problem = self._mismatch(recipe, dict(enumerate(manifest.samples)), manifest)
             if problem and overwrite:
-                self._place = _NEXT
+                self._place, self._replaced = _NEXT, manifest
                 return self._has_unfinished(self.site.stored(_NEXT, Recipe), overwrite)
             return self._fits(problem, overwrite)
         return self._has_unfinished(recipe, overwrite)
@@ -214,6 +222,9 @@ class _Folder:
         return None
 
     def _is_finished(self) -> bool:
+        now = self.site.stored(MANIFEST, Manifest) if self._replaced else None
+        if now and now != self._replaced and now.recipe == _key(self._recipe()):
+            self.site.move(_NEXT, RECIPE)  # Where locks exclude nobody, one process may begin as another ends.
         if not is_published(self.site, self._place):
             return False
         manifest = self.site.stored(MANIFEST, Manifest)
@@ -257,7 +268,7 @@ class _Folder:
             if self._place == RECIPE:
                 # The first stands, so that all ranks read the same parts even if a function draws random numbers.
                 self.site.write(MANIFEST, _json(manifest), self.site.like(RECIPE), first=True)
-            elif self.site.exists(_NEXT):  # `load` reads no recipe, so the old records give way to the new at once.
+            elif not self._is_finished():  # `load` reads no recipe, so the old records give way to the new at once.
                 self.site.write(MANIFEST, _json(manifest), self.site.like(_NEXT))
                 self.site.move(_NEXT, RECIPE)
 

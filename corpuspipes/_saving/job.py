@@ -127,13 +127,9 @@ class Job:
 
     def __call__(self) -> None:
         note = f"{self.work}/{self.number}.json"
-        try:
-            with self.site.locked(note):
-                if not is_published(self.site, self.recipe) and not done(self.site, self.work, self.number):
-                    self.site.write(note, msgspec.json.encode(self._write()))
-        except OSError:
-            if not is_published(self.site, self.recipe):  # Otherwise another process has cleared up.
-                raise
+        with self.site.locked(note):
+            if not is_published(self.site, self.recipe) and not done(self.site, self.work, self.number):
+                self.site.write(note, msgspec.json.encode(self._write()))
 
     def _write(self) -> Done:
         if _process() != self.maker:  # Forked workers would all draw the same numbers.

@@ -7,6 +7,8 @@ import shutil
 import pytest
 
 import corpuspipes as cp
+from corpuspipes._leaves.saved.sites import Disk
+from tests.faults import locks_that_are
 from tests.helpers import Child, on_ranks
 from tests.saving.test_jobs import contents, die, keep, locks, out  # noqa: F401 - two are fixtures
 
@@ -116,6 +118,35 @@ def test_ranks_append_together(shards, out, locks):
     for numbers, expected in [((1, 2, 3), kept(5, 1, 2, 3)), ((0, 4), kept(5, 1, 2, 3, 0, 4))]:
         pipe = shards(*numbers).filter(keep)
         assert on_ranks(3, lambda pipe=pipe: list(pipe.save(out, version="1", append=True))) == [expected] * 3
+
+
+@pytest.mark.parametrize("how", ["append", "overwrite"])
+@pytest.mark.parametrize("late", ["to begin", "to finish"])
+def test_a_save_that_is_overtaken_where_locks_exclude_nobody(how, late, shards, out, monkeypatch):
+    """Whoever begins too late finds the work done, and does not fail those whose files the winner has cleared up."""
+    shards(5).map(lambda n: (n, 0)).save(out, version="1")
+    shards(1)
+    write, waiting, overtaken = Disk.write, {}, []
+
+    def save():
+        return list(shards().map(lambda n: (n, os.getpid())).save(out, version="1", check=False, **{how: True}))
+
+    def overtake(site, name, *rest, **options):
+        if "next-" in name:
+            waiting[name] = rest
+        if not overtaken and ("next-" if late == "to begin" else "work-") in name:
+            overtaken.append(None)
+            overtaken[0] = Child(save).result()
+            if late == "to finish":  # A third process began too late, just as the winner deleted this job's file.
+                for recipe, content in waiting.items():
+                    write(site, recipe, *content)
+                raise FileNotFoundError(name)
+        write(site, name, *rest, **options)
+
+    monkeypatch.setattr(Disk, "write", overtake)
+    with locks_that_are("idle"):
+        assert [save()] == overtaken == [list(cp.load(out))] and len(overtaken[0]) == 12
+    assert not list(out.glob(".corpuspipes/next-*.json"))
 
 
 def test_a_new_file_that_is_like_an_old_one(file, out, tmp_path):

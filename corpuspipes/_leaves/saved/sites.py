@@ -118,7 +118,7 @@ class Disk(Site):
             os.replace(self.local / name, self.local / to)
 
     def delete(self, name: str) -> None:
-        if (path := self.local / name).is_dir():
+        if not (path := self.local / name).is_file():  # A late job may make a folder again that has just gone.
             return shutil.rmtree(path, ignore_errors=True)
         for each in (path, *(self.local / OWN).glob(f"{name}.*")):
             each.unlink(missing_ok=True)
