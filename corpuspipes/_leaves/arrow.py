@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from corpuspipes._bytes import opening
-from corpuspipes._bytes.local import LocalBytes
-from corpuspipes._errors import CorpusError, ParseError
 from corpuspipes._index.base import Array, Positions, by_chunk, grouped
 from corpuspipes._index.iterators import joined
+from corpuspipes._leaves.arrow_files import Mapped, naming_damage
 from corpuspipes._leaves.base import Leaf, even_blocks
 from corpuspipes._leaves.recent import Recent
 from corpuspipes._leaves.tables import Columns, RowMaker, taken
@@ -36,16 +35,13 @@ class ArrowReader:
         return ArrowFile(file, self.columns)
 
 
-class _Mapped:
-    """A file on this machine, whose batches lie in a map of it unless they are compressed."""
+class _Mapped(Mapped):
+    """Its batches lie in the map, unless they are compressed."""
 
     def __init__(self, file: File) -> None:
-        on_disk = file.fetch()
-        self.bytes, self._key = LocalBytes(on_disk), object()
+        super().__init__(file.fetch())
+        whole, self._key = self.whole, object()
         head = _checked_head(self.bytes.read(0, signatures.HEAD_BYTES), file)
-        with pa.memory_map(str(on_disk.path)) as mapped:
-            whole = mapped.read_buffer()
-        self.check()
         if head.startswith(_MAGIC):
             reader = pa.ipc.open_file(whole)
             self._read, count = reader.get_batch, reader.num_record_batches
@@ -56,10 +52,6 @@ class _Mapped:
         self.names: list[str] = reader.schema.names
         self.starts: Array = np.cumsum([0, *(len(self._read(number)) for number in range(count))], dtype=np.int64)
         self._valid: set[tuple[int, str]] = set()
-
-    def check(self) -> None:
-        """Touching a map past the end of a truncated file would kill the process."""
-        self.bytes.read(0, 0)
 
     def batch(self, number: int, names: list[str]) -> Any:
         self.check()
@@ -162,14 +154,8 @@ class ArrowFile(Leaf[Any]):
                 yield from map(rows.records, _pieces(batch))
             _require_end(stream, lambda: bytes(last))
 
-    @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError, ValueError) as error:
-            if isinstance(error, CorpusError | MemoryError) or getattr(error, "errno", None):
-                raise
-            raise ParseError(f"{self.label()} is a damaged Arrow file ({error}). Replace it.") from error
+    def _naming_damage(self) -> AbstractContextManager[None]:
+        return naming_damage(lambda error: f"{self.label()} is a damaged Arrow file ({error}). Replace it.")
 
 
 def _checked_head(head: bytes, file: File) -> bytes:

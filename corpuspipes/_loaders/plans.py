@@ -10,9 +10,8 @@ import msgspec
 from corpuspipes._migrations import OlderEpoch
 
 Name = str | int
-Phase = tuple[
-    int | None, list[str] | None
-]  # Its records, unless it ends with a source. Its weights, or else the sizes.
+# Its records, unless it ends with a source. Its weights, or else the sizes.
+Phase = tuple[int | None, list[str] | None]
 
 _LARGEST = 1 << 28  # Bytes of JSON, which hold ten million files.
 

@@ -146,12 +146,7 @@ class Program:
         if len(earlier) != len(lists):
             raise StateError(f"{called(name, self.plan)} is made in another way")
         for old, marks in zip(earlier, lists, strict=True):
-            since, found = [], 0
-            for mark in marks:
-                is_old = found < len(old.marks) and mark == old.marks[found]
-                since.append(old.since[found] if is_old else number)
-                found += is_old
-            if found < len(old.marks):
+            if (places := growing.new_places(old.marks, marks)) is None:
                 lost = len(set(old.marks) - set(marks))
                 fate = (
                     f"has {self._files(name, lost)} that changed or vanished"
@@ -159,7 +154,8 @@ class Program:
                     else "has its files in another order"
                 )
                 raise StateError(f"{called(name, self.plan)} {fate}")
-            yield Files(name, marks, since)
+            new, since = set(places), iter(old.since)
+            yield Files(name, marks, [number if place in new else next(since) for place in range(len(marks))])
 
     def _since(self, before: Source, now: Source, plans: Plans, more: int) -> Source:
         name, number, who = now.name, len(plans.plans), called(now.name, self.plan)

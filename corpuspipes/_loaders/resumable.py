@@ -1,6 +1,5 @@
 """A loader whose position can be saved. It fixes one global order for each epoch, and deals that out to the ranks."""
 
-import logging
 import operator
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
@@ -16,11 +15,11 @@ from corpuspipes._index.dealing import Dealer
 from corpuspipes._index.iterators import steady
 from corpuspipes._index.lanes import Layout
 from corpuspipes._loaders import state
+from corpuspipes._loaders.changes import changed_order
 from corpuspipes._loaders.hosts import VARYING, Host, running
 from corpuspipes._loaders.locating import origins_in_step
 from corpuspipes._loaders.order import Order
 from corpuspipes._loaders.patching import require_adapters
-from corpuspipes._loaders.plans import Plans
 from corpuspipes._loaders.ranks import OTHER_SEED, Ranks
 from corpuspipes._loaders.sampler import EpochSampler
 from corpuspipes._loaders.workers import Task, Workers, as_run
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-log = logging.getLogger("corpuspipes")
 _SET_ONCE = {"dataset", "batch_size", "shuffle", "seed", "drop_last", "collate_fn", "num_workers"}
 
 
@@ -392,7 +390,7 @@ class ResumableLoader(Generic[T]):
         same = next((one for one in chain([first], orders) if not one.difference(settings)), None)
         order = same and (now if plans is None else now.with_past(plans, cursor.history))
         if same is None or order is None:
-            order = same = self._changed(first, settings, plans, cursor)
+            order = same = changed_order(now, first, settings, plans, cursor, self._allows_changes)
         same = order if same is now else same
         if cursor.position and cursor.position > same.length(cursor.epoch):
             raise state.damaged(state_dict)
@@ -408,36 +406,6 @@ class ResumableLoader(Generic[T]):
         # A larger batch with drop_last may find no step left. Ranks must agree on that, so ask as rank 0.
         if cursor.position and not replace(self._dealer(), rank=0).count(cursor.position, self._length()):
             cursor.epoch, cursor.position = cursor.epoch + 1, 0
-
-    def _changed(self, like: Order, settings: Mapping[str, Any], plans: Plans | None, cursor: state.Cursor) -> Order:
-        """`like` is the order that the state would have had with this program."""
-        # A state says shuffle=None for False if nothing was there to switch off.
-        was_plain = plans and not any(source.is_shuffled for source in plans.plans[-1].sources)
-        if problem := like.difference(
-            settings, ("seed",) if was_plain and not like.is_shuffled else ("seed", "shuffle")
-        ):
-            raise StateError(f"{problem} Resume with the same seed and shuffle.")
-        if plans is None:
-            remedy = " A state of an earlier release can be changed once it has been resumed as it was."
-            raise StateError(f"{like.difference(settings)} Resume with the same data.{remedy * self._allows_changes}")
-        now = self._unchanged.plans.plans[0].commits
-        moved = [(name, then) for name, then in plans.plans[-1].commits.items() if now.get(name, then) != then]
-        commits = "".join(f' It was made at revision="{then}" of {name}.' for name, then in moved)
-        try:
-            order, changes = self._unchanged.changed(plans, cursor)
-        except StateError as error:
-            raise StateError(
-                f"The state does not fit: {error}.{commits} Resume with the data as it was, or start anew."
-            ) from None
-        if not changes:
-            raise StateError(f"{like.difference(settings)} Resume with the same data and stages.")
-        if not self._allows_changes:
-            raise StateError(
-                f"The data has changed since this state: {'; '.join(changes)}.{commits} Resume with it as it was. "
-                "Or give ResumableLoader allow_changes=True, and each source goes on where it stands."
-            )
-        log.warning("corpuspipes: from epoch %d, position %d on: %s", cursor.epoch, cursor.position, "; ".join(changes))
-        return order
 
     def _older_orders(self) -> Iterator[Order]:
         now = self._unchanged

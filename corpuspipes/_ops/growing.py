@@ -28,6 +28,17 @@ def listings(tree: Node) -> list[Read | Load]:
     return list(dict.fromkeys(node.op for node in tree.walk() if isinstance(node.op, Read | Load)))
 
 
+def new_places(before: Sequence[str], now: Sequence[str]) -> list[int] | None:
+    """Where `now` has files that `before` lacks. None unless all the old ones are there still, in their order."""
+    found, new = 0, []
+    for place, mark in enumerate(now):
+        if found < len(before) and mark == before[found]:
+            found += 1
+        else:
+            new.append(place)
+    return new if found == len(before) else None
+
+
 def as_before(tree: Node, chosen: Chosen) -> Node:
     """Sources that `chosen` leaves out are whole."""
     found: dict[Node, Node] = {}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from corpuspipes._migrations import older_recipe
 from corpuspipes._ops.base import Node
+from corpuspipes._ops.growing import new_places
 from corpuspipes._ops.sources import Read
 from corpuspipes._ops.spelling import Speller
 from corpuspipes._saving.cutting import Pieces
@@ -33,13 +34,7 @@ class Spelling:
 
     def new_files(self, earlier: Sequence[str]) -> Places:
         """Among its files, those that these steps lack. The others must be there in their order."""
-        had, found, new = _file_lines(earlier), 0, []
-        for place, line in enumerate(_file_lines(self.steps)):
-            if found < len(had) and line == had[found]:
-                found += 1
-            else:
-                new.append(place)
-        return tuple(new) if found == len(had) else ()
+        return tuple(new_places(_file_lines(earlier), _file_lines(self.steps)) or ())
 
     def _chain(self, appends: tuple[Places, ...] = (), leaving_out: Places = ()) -> Chain:
         own = self.pieces.appended(self._files, appends, leaving_out)

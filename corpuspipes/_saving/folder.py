@@ -126,8 +126,8 @@ class _Folder:
 
     def _published(self) -> tuple[Manifest | None, Recipe | None]:
         manifest, waiting = self.site.stored(MANIFEST, Manifest), self.site.stored(_NEXT, Recipe)
-        recipe = self.site.stored(RECIPE, Recipe)
         if waiting and manifest and manifest.recipe == _key(waiting):
+            recipe = self.site.stored(RECIPE, Recipe)
             is_other = recipe is not None and _key(recipe) != manifest.recipe
             if is_other or manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary):
                 self.site.move(_NEXT, RECIPE)  # Its maker was killed at the last step.

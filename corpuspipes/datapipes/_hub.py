@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from corpuspipes._errors import CorpusError
@@ -65,7 +66,7 @@ def hub(
         )
     text = call("hub", name, *[config] * (config is not None), split=split, revision=revision)
     stage = _HubFiles(repository, settings, split, caching, text)
-    _, _, kind, suffix = stage.chosen()
+    _, _, kind, suffix = hub_layout.chosen(name, settings, split, repository.files)
     encoding = {"encoding": settings["encoding"]} if settings.get("encoding") else {}
     if kind in ("parquet", "arrow"):
         return (stage.read_parquet if kind == "parquet" else stage.read_arrow)(columns=columns)
@@ -104,10 +105,8 @@ class _HubFiles(FileStage):
     def __repr__(self) -> str:
         return self.text
 
-    def chosen(self) -> hub_layout.Chosen:
-        return hub_layout.chosen(self.repository.name, self.settings, self.split, self.repository.files)
-
     def _files(self) -> Iterator[File]:
-        folder, paths, _, _ = self.chosen()
-        listed = self.repository.files(folder)
+        files = cache(self.repository.files)
+        folder, paths, _, _ = hub_layout.chosen(self.repository.name, self.settings, self.split, files)
+        listed = files(folder)
         return (self.caching.remote(path.rpartition("/")[2], listed[path]) for path in paths)

@@ -10,7 +10,7 @@ import corpuspipes as cp
 from corpuspipes._leaves.saved.sites import Disk
 from tests.faults import locks_that_are
 from tests.helpers import Child, on_ranks
-from tests.saving.test_jobs import contents, die, keep, locks, out  # noqa: F401 - two are fixtures
+from tests.saving.test_jobs import contents, die, die_after, keep, locks, out  # noqa: F401 - two are fixtures
 
 # ruff: noqa: F811
 
@@ -81,17 +81,7 @@ def test_a_kill_at_any_step_leaves_the_old_records_or_all(shards, out):
     pipe = shards(1, 3).filter(keep)
 
     def append_until(folder, steps):
-        left = iter(range(steps))
-
-        def mortal(function):
-            def step(path, *args, **options):
-                if (options or os.path.exists(path)) and next(left, None) is None:
-                    die()
-                return function(path, *args, **options)
-
-            return step
-
-        os.replace, os.link, os.unlink = map(mortal, (os.replace, os.link, os.unlink))
+        die_after(steps)
         return len(pipe.save(folder, version="1", append=True))
 
     for steps in range(100):

@@ -47,6 +47,21 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def die_after(steps):
+    """So many renames, links and deletions."""
+    left = iter(range(steps))
+
+    def mortal(function):
+        def step(path, *args, **options):
+            if (options or os.path.exists(path)) and next(left, None) is None:
+                die()
+            return function(path, *args, **options)
+
+        return step
+
+    os.replace, os.link, os.unlink = map(mortal, (os.replace, os.link, os.unlink))
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
@@ -99,17 +114,7 @@ def test_a_kill_at_any_step_leaves_a_whole_folder_or_none(overwriting, file, out
     expected, stale = list(iter(pipe)), list(iter(old))
 
     def save_until(folder, steps):
-        left = iter(range(steps))
-
-        def mortal(function):
-            def step(path, *args, **options):
-                if (options or os.path.exists(path)) and next(left, None) is None:
-                    die()
-                return function(path, *args, **options)
-
-            return step
-
-        os.replace, os.link, os.unlink = map(mortal, (os.replace, os.link, os.unlink))
+        die_after(steps)
         return len(pipe.save(folder, version="1", overwrite=True))
 
     for steps in range(100):

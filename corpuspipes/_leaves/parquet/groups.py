@@ -1,7 +1,7 @@
 """Decodes the chosen columns of a file's row groups, in batches of a bounded size."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from isal.isal_zlib import crc32
 
 from corpuspipes._bytes.base import ByteSource
 from corpuspipes._bytes.ranges import Ranges
-from corpuspipes._errors import CorpusError, ParseError
 from corpuspipes._index.base import Array
+from corpuspipes._leaves.arrow_files import naming_damage
 from corpuspipes._leaves.parquet.footer import encrypted, footer_of
 from corpuspipes._leaves.tables import Columns, RowMaker, partitions_of
 from corpuspipes._storage.files import File
@@ -84,14 +84,8 @@ class Groups:
         whole = self.stored_bytes(group) <= LARGEST_FETCHED_WHOLE
         return self._decode(group, Ranges(self._source, self._spans(group) if whole else []), whole)
 
-    @contextmanager
-    def naming_damage(self, place: str) -> Iterator[None]:
-        try:
-            yield
-        except (pa.ArrowException, OSError, ValueError) as error:
-            if isinstance(error, CorpusError | MemoryError) or getattr(error, "errno", None):
-                raise
-            raise ParseError(f"{self._file.label()}: {place} cannot be read ({error}). Replace the file.") from error
+    def naming_damage(self, place: str) -> AbstractContextManager[None]:
+        return naming_damage(lambda error: f"{self._file.label()}: {place} cannot be read ({error}). Replace the file.")
 
     def _decode(self, group: int, ranges: Ranges, whole: bool) -> Iterator[Any]:
         left, size = self.rows(group), self.batch_rows(group)

@@ -34,8 +34,10 @@ def missing_part(manifest: Manifest, sizes: Mapping[str, int] | None) -> str | N
     """What is wrong with its count, or with the `sizes` of the folder's files if those are known."""
     if (listed := sum(batch.records for part in manifest.parts for batch in part.batches)) != manifest.records:
         return f"{MANIFEST} lists parts with {listed:,} records, and was written with {manifest.records:,}"
-    for part in manifest.parts if sizes is not None else ():
-        if (size := (sizes or {}).get(part.file)) is None:
+    if sizes is None:
+        return None
+    for part in manifest.parts:
+        if (size := sizes.get(part.file)) is None:
             return f"{part.file} is missing"
         if size != part.size:
             return f"{part.file} has {size:,} bytes, and was written with {part.size:,}"

@@ -11,10 +11,10 @@ import pyarrow as pa
 from isal.isal_zlib import crc32
 
 from corpuspipes._bytes.handles import pooled
-from corpuspipes._bytes.local import LocalBytes
 from corpuspipes._bytes.ranges import Ranges
 from corpuspipes._bytes.remote import RemoteBytes
 from corpuspipes._errors import CorpusError, FileChanged
+from corpuspipes._leaves.arrow_files import Mapped
 from corpuspipes._leaves.saved.columns import Shape
 from corpuspipes._leaves.saved.manifest import Part
 from corpuspipes._leaves.saved.sites import Bucket, Disk, Site
@@ -26,22 +26,16 @@ from corpuspipes._storage.stores import NotThere
 SHAPE = b"corpuspipes.shape"
 
 
-class Opened:
-    """An Arrow file of ours. Its arrays lie in a map of it, which needs no descriptor."""
+class Opened(Mapped):
+    """An Arrow file of ours. Its arrays lie in the map."""
 
     def __init__(self, on_disk: OnDisk) -> None:
-        self.bytes = LocalBytes(on_disk)
-        with pa.memory_map(str(on_disk.path)) as file:
-            self.whole = file.read_buffer()
-        self.check()
+        super().__init__(on_disk)
         reader = pa.ipc.open_file(self.whole)
         self.shape = msgspec.json.decode(reader.schema.metadata[SHAPE], type=Shape)
         self.batches = [reader.get_batch(number) for number in range(reader.num_record_batches)]
         self.records = [batch.column(0) for batch in self.batches]
         self.fields: dict[tuple[int, str], Any] = {}  # Here, so that nothing outlives it with a view of its map.
-
-    def check(self) -> None:
-        self.bytes.read(0, 0)
 
 
 class Opener:

@@ -5,12 +5,14 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from corpuspipes._errors import ParseError
 from corpuspipes._index.base import Array
+
+T = TypeVar("T")
 
 HEAD = 8192  # Bytes, which hold any header and some tokens.
 
@@ -113,11 +115,14 @@ def _megatron(path: Path) -> tuple[Layout, Callable[[], Iterator[Array]]]:
     return Layout(dtype, 0, total), ends
 
 
+def pieces_and_index(inputs: Sequence[T]) -> tuple[Sequence[T], T | None]:
+    """Of `FindDocuments`: the tokens in one piece or more, and then any index. Several pieces always have one."""
+    return (inputs[:-1], inputs[-1]) if len(inputs) > 1 else (inputs, None)
+
+
 @dataclass(frozen=True)
 class FindDocuments:
-    """Writes a .npy of where each document starts, and then the total. Its inputs are the tokens, in one
-    piece or more, and then any index.
-    """
+    """Writes a .npy of where each document starts, and then the total."""
 
     dtype: str | None
     eos: int | None
@@ -130,8 +135,8 @@ class FindDocuments:
         def header(count: int) -> None:  # numpy pads it to one size, whatever the count.
             np.lib.format.write_array_header_1_0(output, {"descr": "<i8", "fortran_order": False, "shape": (count,)})
 
-        (path, *_), index = (pieces := inputs[:-1] or inputs), inputs[-1] if len(inputs) > 1 else None
-        with open(path, "rb") as file:
+        pieces, index = pieces_and_index(inputs)
+        with open(path := pieces[0], "rb") as file:
             size = sum(piece.stat().st_size for piece in pieces)
             layout = layout_of(str(path), file.read(HEAD), size, self.dtype, index, strict=False)
         header(0)

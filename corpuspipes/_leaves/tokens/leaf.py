@@ -17,7 +17,7 @@ from corpuspipes._errors import ParseError, changed
 from corpuspipes._index.base import Array, Positions
 from corpuspipes._index.tokens import IDS, Integers, Tokens
 from corpuspipes._leaves.base import Leaf
-from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of
+from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of, pieces_and_index
 from corpuspipes._storage import signatures
 from corpuspipes._storage.files import Derived, File, UserFile
 from corpuspipes._storage.filtered import published
@@ -93,7 +93,7 @@ def _index_of(file: File, stem: str, listed: list[File]) -> list[File]:
 def checksum_of(file: File) -> int:
     """Of all the tokens and offsets that `with_documents` gave. A user's file is read for that only once."""
     if isinstance(file, Derived) and isinstance(file.step, FindDocuments):
-        pieces = file.inputs[:-1] or file.inputs
+        pieces, _ = pieces_and_index(file.inputs)
         return reduce(lambda found, piece: found << 32 | piece.checksum(), pieces, file.checksum())
     return file.checksum()
 
@@ -140,15 +140,13 @@ class TokenFile(Leaf[list[int]]):
 
 class _Opened(Tokens):
     def __init__(self, inputs: tuple[File, ...], offsets: File | None, dtype: str | None, strict: bool) -> None:
-        fetched, self._file = [file.fetch() for file in inputs], offsets
-        pieces, index = fetched[:-1] or fetched, fetched[-1].path if len(fetched) > 1 else None
-        self._pieces = list(map(LocalBytes, pieces))
+        pieces, index = pieces_and_index([file.fetch() for file in inputs])
+        self._pieces, self._file = list(map(LocalBytes, pieces)), offsets
         self._starts = list(accumulate((piece.size for piece in self._pieces), initial=0))
         for piece, file in zip(self._pieces, inputs, strict=False):
             signatures.refuse_pointer(piece.read(0, signatures.HEAD_BYTES), file)
-        self._layout = layout_of(
-            inputs[0].label(), self._pieces[0].read(0, HEAD), self._starts[-1], dtype, index, strict
-        )
+        head, beside = self._pieces[0].read(0, HEAD), index.path if index else None
+        self._layout = layout_of(inputs[0].label(), head, self._starts[-1], dtype, beside, strict)
         self._made = offsets and offsets.fetch()
         self.count = len(self.offsets) - 1
         self.samples = [file.stamp.sample for file in (*pieces, self._made) if file]
