@@ -205,7 +205,7 @@ def run(pick, folder, documents, log):
                 off.clear()
                 continue
             # Each phase, and each lane, keeps to the shares by itself.
-            assert not is_mix or max(map(abs, off.values())) <= 2 * len(plan.phases) * (6 if is_laned else 1), off
+            assert not is_mix or max(map(abs, off.values())) <= 1 + len(plan.phases) + 2 * is_laned, off
         if taken is None and not is_mix:
             assert sources[plan.names[0]].times == Counter(sources[plan.names[0]].whole())
 

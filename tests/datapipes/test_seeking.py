@@ -210,14 +210,14 @@ def test_parallel_text(file):
         next(iter(german.zip(english)))
 
 
-def test_thousands_of_files_under_256_descriptors(big_folder):
-    for i in range(2000):
+def test_ten_thousand_files_under_256_descriptors(big_folder):
+    for i in range(10_000):
         (big_folder / f"{i:05}.txt").write_text(f"{2 * i}\n{2 * i + 1}")
 
     def read():
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         pipe = cp.files(big_folder / "*.txt", index_dir=big_folder).read_lines().map(int).build_index(workers=4)
-        assert list(pipe) == sorted(pipe.shuffle()) == list(range(4000))
+        assert list(pipe) == sorted(pipe.shuffle()) == list(range(20_000))
         return len(pickle.dumps(pipe.to_map_dataset()))
 
     assert Child(read).result() < 3000
