@@ -13,6 +13,7 @@ from benchmarks import (
     blocks,
     cases,
     changing,
+    cleaning,
     corpora,
     hub,
     loaders,
@@ -27,7 +28,7 @@ from benchmarks import (
 # A case takes an empty folder and the fraction of its usual data, and gives rows.
 CASES = {
     name: case
-    for module in (cases, loaders, corpora, blocks, tokenising, saving, tokens, changing, hub, vectors)
+    for module in (cases, loaders, corpora, blocks, tokenising, saving, tokens, changing, cleaning, hub, vectors)
     for name, case in module.CASES.items()
 }
 

@@ -20,6 +20,12 @@ def at_least(minimum: int, name: str, value: int) -> int:
     return number
 
 
+def checked_workers(workers: int | None, executor: object) -> int:
+    if workers is not None and executor is not None:
+        raise ValueError("Give workers= or executor=, and not both")
+    return 1 if workers is None else at_least(1, "workers", workers)
+
+
 def one_of(name: str, value: T, choices: Sequence[object]) -> T:
     if value not in choices:
         listed = ", ".join(map(repr, choices)).replace("'", '"')

@@ -94,6 +94,11 @@ def changed(what: object) -> FileChanged:
     return FileChanged(f"{what} changed after it was opened. Make the pipe anew to read it as it is now.")
 
 
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name cannot steer a terminal or begin a new line."""
+    return text if text.isprintable() else "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+
+
 class StateError(CorpusError, ValueError):
     """A loader state does not belong to this loader.
 

@@ -35,8 +35,10 @@ def run(jobs: Sequence[Job], title: str, workers: int | None = None, executor: E
             _share(jobs, title, start, _here)  # A thread that waited for a lock could not be interrupted.
 
 
-def run_in_processes(jobs: Sequence[Job], title: str, workers: int) -> None:
+def run_heavy(jobs: Sequence[Job], title: str, workers: int, executor: Executor | None) -> None:
     """For work that holds the GIL. Where processes can fork they inherit the jobs, which then need not pickle."""
+    if executor is not None or min(workers, len(jobs)) <= 1:
+        return run(jobs, title, 1, executor)
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
     lifeline, held = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(min(workers, len(jobs)), context, _begin_worker, (jobs, lifeline, held))
@@ -52,7 +54,7 @@ def run_in_processes(jobs: Sequence[Job], title: str, workers: int) -> None:
                 f"{title} stopped because a worker process died, perhaps for lack of memory. Finished work is kept, "
                 "so run again, with fewer workers if need be."
             ) from error
-        pool.shutdown()
+        return pool.shutdown()
 
 
 def _share(jobs: Sequence[Job], title: str, start: Start, start_waiting: Start) -> None:

@@ -7,6 +7,7 @@ import shutil
 import sys
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import corpuspipes as cp
@@ -22,6 +23,8 @@ settings.load_profile("seeded")
 
 # Not the default from Python 3.14. Tests that are about the other methods name them.
 multiprocessing.set_start_method("fork", force=True)
+# torch waits this long for each worker of an iterator that the collector finds, as after a test's expected error.
+torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.5
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests/guard"), os.environ.get("PYTHONPATH")]))
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
 for name in list(os.environ):

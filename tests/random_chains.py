@@ -176,6 +176,7 @@ SEEKING = {
     "shard": lambda p, x, n: (p.shard(2, 1), x[-(-len(x) // 2) :]),
     "one to one": lambda p, x, n: (p.map_batches(each_plus_one, n, one_to_one=True), each_plus_one(x)),
     "seeded shuffle": seeded,
+    "unique": lambda p, x, n: (p.filter(bool).unique(str, version=n), list(dict.fromkeys(filter(None, x)))),
     "mix": lambda p, x, n: (cp.mix([p, p.map(abs).to_map_dataset()], [1, 1]), turns(x, list(map(abs, x)))),
 }
 JOINING = {

@@ -94,6 +94,11 @@ def parser() -> argparse.ArgumentParser:
     add("target", metavar="NAME|FILE")
     add("--offset", type=int, default=0, metavar="N", help="records to skip")
     add("-n", type=int, default=10, metavar="K", help="records to print (default: 10)")
+    add = command("stats", "report on your own files, or on a saved folder", own)
+    add("files", nargs="+", metavar="FILE|FOLDER")
+    add("--split", help="of a dataset on the Hub (default: train)")
+    add("--text", metavar="FIELD", help="the field to measure (default: the token ids, or else all text)")
+    add("--json", action="store_true", help="print the figures as JSON, and not as tables")
     add = command("verify", "list the bad places in your own files, or check what is cached of a dataset", dataset, own)
     add("targets", nargs="+", metavar="NAME|FILE")
 

@@ -12,7 +12,7 @@ from corpuspipes._storage.files import absolute, default_root
 _COLUMNS = {
     "downloads": {Kind.DOWNLOAD},
     "copies": {Kind.COPY},
-    "indexes": {Kind.INDEX, Kind.NOTE},
+    "indexes": {Kind.INDEX, Kind.NOTE, Kind.SELECTION},
     "temporary": {Kind.LEFTOVER, Kind.UNFINISHED},
     "total": set(Kind),
 }
@@ -30,7 +30,7 @@ def run_cache(arguments: argparse.Namespace) -> None:
 def run_prune(arguments: argparse.Namespace) -> None:
     size = byte_count("--to", arguments.to)
     held = [item for folder in _folders(arguments) for item in held_in(folder)]
-    kinds = {Kind.LEFTOVER, Kind.COPY, Kind.INDEX, Kind.NOTE, *[Kind.DOWNLOAD] * arguments.downloads}
+    kinds = set(Kind) - {Kind.UNFINISHED, *[Kind.DOWNLOAD] * (not arguments.downloads)}
     counted = [item for item in held if item.kind is not Kind.DOWNLOAD or arguments.downloads]
     chosen = list(surplus(counted, size, kinds))
     if arguments.dry_run:

@@ -20,8 +20,11 @@ from corpuspipes._cli.arguments import DATASET_OPTIONS, FILE_OPTIONS, LISTING_OP
 from corpuspipes._cli.cache import run_cache as run_cache
 from corpuspipes._cli.cache import run_prune as run_prune
 from corpuspipes._errors import CorpusError
+from corpuspipes._leaves.saved.manifest import MANIFEST, RECIPE
 from corpuspipes._storage.compression import COMPRESSIONS
 from corpuspipes._storage.files import Derived, File
+from corpuspipes._storage.stores import is_url
+from corpuspipes.datapipes._binary_readers import load
 from corpuspipes.datapipes._file_stage import READERS
 from corpuspipes.datapipes._hub import hub
 from corpuspipes.datapipes._listing import files
@@ -94,6 +97,12 @@ def run_head(arguments: argparse.Namespace) -> None:
         print(json.dumps(record, ensure_ascii=False))
 
 
+def run_stats(arguments: argparse.Namespace) -> None:
+    text = int(arguments.text) if re.fullmatch(r"-?\d+", arguments.text or "") else arguments.text
+    report = _own_files(arguments.files, arguments).report(text)
+    print(json.dumps(report, indent=1) if arguments.json else report)
+
+
 def run_verify(arguments: argparse.Namespace) -> None:
     if not any(map(_is_file, arguments.targets)):
         _refuse(_given(arguments, ["format", "config", *LISTING_OPTIONS, *FILE_OPTIONS]), "A dataset")
@@ -110,6 +119,11 @@ def run_verify(arguments: argparse.Namespace) -> None:
 
 def _is_file(target: str) -> bool:
     return os.path.isfile(target) or bool(re.search(r"[./\\*?]", target))
+
+
+def _is_saved(target: str) -> bool:
+    """A URL names a folder if it ends in a slash."""
+    return target.endswith("/") if is_url(target) else any(Path(target, name).exists() for name in (MANIFEST, RECIPE))
 
 
 def _verify_dataset(name: str, arguments: argparse.Namespace) -> None:
@@ -174,6 +188,9 @@ def _own_files(paths: Sequence[str], arguments: argparse.Namespace, verifying: b
     ):
         return _from_the_hub(named[1], named[2], arguments)
     _refuse(_given(arguments, ["split", "config"]), "A file")
+    if len(paths) == 1 and _is_saved(paths[0]):
+        _refuse(_given(arguments, ["format", "natural_sort", *FILE_OPTIONS]), "A saved folder")
+        return load(paths[0], **_given(arguments, ["index_dir", "cache_limit"]))
     formats = {arguments.format or _format_of(path, arguments.compression, verifying) for path in paths}
     if len(formats) > 1:
         raise ValueError(f"The files are of several formats ({', '.join(sorted(formats))}). Choose one with --format.")

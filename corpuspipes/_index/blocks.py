@@ -15,6 +15,7 @@ import numpy as np
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
 from corpuspipes._index.iterators import joined
+from corpuspipes._index.masked import Masked
 from corpuspipes._index.one_to_one import Enumerated, Transformed
 from corpuspipes._index.shuffling import Permuted, scramble, within_fences
 from corpuspipes._index.views import Concat, Selected, Slice
@@ -43,6 +44,11 @@ def blocks_of(index: Index[Any], stays_in: Callable[[Any], bool] = lambda leaf: 
             np.searchsorted(starts, index.start, "right") - 1, np.searchsorted(starts, index.start + len(index))
         )
         return np.maximum(starts[inside] - index.start, 0), fresh[inside]
+    if isinstance(index, Masked):
+        starts, fresh = blocks_of(index.source, stays_in)
+        starts = index.kept_before(starts)
+        has_records = np.diff(starts, append=len(index)) > 0
+        return starts[has_records], np.minimum(np.diff(fresh.cumsum()[has_records], prepend=0), 1)
     if index.parts and not isinstance(index, Routed) and len(index.parts[0]) == len(index):
         return blocks_of(index.parts[0], stays_in)
     starts = np.arange(0, len(index), _PLAIN_BLOCK)

@@ -1,10 +1,12 @@
 """Where in the users' files some records came from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from corpuspipes._errors import CorpusError
 
 
 class Origins(NamedTuple):
@@ -35,3 +37,12 @@ class Origins(NamedTuple):
         for asked, file, number in zip(self.asked.tolist(), self.files, self.numbers.tolist(), strict=True):
             lists[asked].append((file, number))
         return lists
+
+
+def origins_if_kept(locate: Callable[[NDArray[np.int64]], Origins], positions: NDArray[np.int64]) -> Origins:
+    try:
+        return locate(positions)
+    except CorpusError as error:
+        if type(error) is not CorpusError:  # Anything but "these records' origins are not kept".
+            raise
+        return Origins.merged([])

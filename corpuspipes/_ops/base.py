@@ -188,7 +188,7 @@ class Node:
 
     def __repr__(self) -> str:
         texts: dict[Node, str] = {}
-        for node in self.walk(lambda node: node.op.written_inputs(node)):
+        for node in self.as_written():
             texts[node] = shortened(node.op.describe([texts[each] for each in node.op.written_inputs(node)]))
         return texts[self]
 
@@ -198,6 +198,10 @@ class Node:
     def walk(self, inputs: Callable[["Node"], Iterable["Node"]] = lambda node: node.inputs) -> list["Node"]:
         """Each node once, after its inputs."""
         return inputs_first(self, inputs)
+
+    def as_written(self) -> list["Node"]:
+        """The stages that the user wrote, in the same order."""
+        return self.walk(lambda node: node.op.written_inputs(node))
 
     def over(self, inputs: Iterable["Node"], streams: bool = False) -> "Node":
         """The same stage on other inputs."""

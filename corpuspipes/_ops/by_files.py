@@ -65,8 +65,6 @@ def _unindexed(node: Node) -> Node:
     if not any(isinstance(each.op, Read) for each in node.walk()):
         return node  # It needs no indexing.
     if op.sees is not Sees.EACH and not isinstance(op, Window):
-        raise TypeError(
-            "A step before stream() needs an index. Call stream() straight after the reader, and then that step."
-        )
+        raise TypeError(f"{op.name}() needs an index. Leave stream() out, or call it straight after the reader.")
     inputs = map(_unindexed, node.inputs)
     return concatenated(*inputs) if isinstance(op, Concat) else Node(op, *inputs)

@@ -16,7 +16,7 @@ Chosen = Mapping[Op, Sequence[int]]  # For each source, the numbers of some of i
 _ADDING = ordering.KeepsAll | cutting.EvenShards | joining.Cycle | batching.Bucket | Pack
 
 
-class _Some(Source):
+class Some(Source):
     def __init__(self, whole: Read | Load, numbers: Sequence[int]) -> None:
         self.whole, self.numbers, self.name, self.holds_tokens = whole, numbers, whole.name, whole.holds_tokens
 
@@ -44,7 +44,7 @@ def as_before(tree: Node, chosen: Chosen) -> Node:
     found: dict[Node, Node] = {}
     for node in tree.walk():
         if isinstance(node.op, Read | Load) and node.op in chosen:
-            found[node] = Node(_Some(node.op, chosen[node.op]))
+            found[node] = Node(Some(node.op, chosen[node.op]))
         elif any(each in found for each in node.inputs):
             found[node] = node.over(found.get(each, each) for each in node.inputs)
     return found.get(tree, tree)
@@ -56,7 +56,7 @@ def added_by(tree: Node, before: Chosen, new: Chosen) -> Node | None:
     for node in tree.walk():
         op, inputs = node.op, [found[each] for each in node.inputs if each in found]
         if isinstance(op, Read | Load) and new.get(op):
-            found[node] = Node(_Some(op, new[op]))
+            found[node] = Node(Some(op, new[op]))
         elif inputs and (op.sees is Sees.EACH or isinstance(op, _ADDING)):
             found[node] = Node(op, *inputs)
         elif inputs and not _cuts_only_old(node, before, new):

@@ -109,8 +109,9 @@ class _DoubtedFilter(Filter):
             if isinstance(second := function(record), bool | np.bool_) and first != second:
                 raise CorpusError(
                     f"filter's function said {first} and then {second} of {record!r:.80}, so it remembers earlier "
-                    "records, and here it sees only some. Let it decide by the record alone. Or run it once in one "
-                    "process, with to_map_dataset() or an unbroken save(check=False), and read the result."
+                    "records, and here it sees only some. To drop duplicates, use unique(). Otherwise let it decide by "
+                    "the record alone, or run it once in one process, with to_map_dataset() or an unbroken "
+                    "save(check=False), and read the result."
                 )
             return second
 

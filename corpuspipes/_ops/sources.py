@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from corpuspipes._bytes.background import side_by_side
+from corpuspipes._bytes.opening import fixed
 from corpuspipes._errors import CacheError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._index.base import Index
@@ -30,6 +31,7 @@ from corpuspipes._tokenizers.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from corpuspipes._leaves.saved.leaf import Folder
+    from corpuspipes._leaves.saved.manifest import Stage
     from corpuspipes._leaves.saved.sites import Site
 
 _MARK = 12  # Hexadecimal digits.
@@ -67,6 +69,7 @@ class Read(Source):
         # A worker that does not fork lists and opens the files for itself, and must find what its parent did.
         self._pin: str | None = None
         self._seen: str | None = None
+        self._is_fixed = False
 
     def index(self) -> Index[Any]:  # type: ignore[override]
         corpus = self.corpus()
@@ -85,7 +88,19 @@ class Read(Source):
 
     def listed(self) -> Sequence[File]:
         """Its files, as it has listed and pinned them if it has."""
+        if self._is_fixed and self._listed is None:
+            self.corpus()
         return self._listed or list(self.files)
+
+    def fixed_for_good(self) -> Sequence[File]:
+        """For a stage that stores positions. A later loader or process must find these very files."""
+        if not self._is_fixed:
+            self._seen, self._listed = self._identity(), pinned(list(self.listed()), fixed)
+            self._corpus, self._pin, self._is_fixed = None, _versions(self._listed), True
+        return self.listed()
+
+    def is_indexed(self) -> bool:
+        return self._corpus is not None and self._corpus.is_indexed()
 
     def is_slow_to_seek(self) -> bool:
         return any(leaf.is_slow_to_seek for leaf in self.corpus().parts)
@@ -94,7 +109,7 @@ class Read(Source):
         self.corpus().shelf.build(workers, executor)
 
     def pin(self, node: Node) -> None:
-        if self._corpus is None or not self._corpus.is_indexed():  # Indexing has fixed them otherwise.
+        if not self._is_fixed and not self.is_indexed():  # Indexing fixes them too.
             files = list(self.files) if self._corpus is None or self._listed is None else self._listed
             self._listed, self._corpus = pinned(files), None
             self._pin = _versions(self._listed)
@@ -127,9 +142,19 @@ class Read(Source):
     def describe(self, inputs: Sequence[str]) -> str:
         return ("" if self.stage is None else f"{self.stage!r}.") + call(self.name, **self.options)
 
+    def _identity(self) -> str | None:
+        return digest(self.corpus().identity()) if self.is_indexed() else self._seen
+
     def __getstate__(self) -> dict[str, object]:
-        seen = digest(self._corpus.identity()) if self._corpus is not None and self._corpus.is_indexed() else self._seen
-        return vars(self) | {"_listed": None, "_corpus": None, "_seen": seen}
+        return vars(self) | {"_listed": None, "_corpus": None, "_seen": self._identity()}
+
+
+class OneFile(Read):
+    """One of the files of `read`, for a job."""
+
+    def __init__(self, file: File, read: Read, streamed: bool = False) -> None:
+        super().__init__(read.name, read.options, [file], read.reader)
+        self.file, self.streamed = file, streamed
 
 
 def _versions(files: Iterable[File]) -> str:
@@ -161,6 +186,10 @@ class Load(Source):
 
     def some(self, numbers: Sequence[int]) -> Index[Any]:
         return Concat(*(leaf for number in numbers for leaf in self._open().parts[number]))
+
+    def stages(self) -> Sequence["Stage"]:
+        """Those that it was saved from, if the folder tells."""
+        return self._open().stages
 
     def marks(self) -> bytes:
         return self._open().vocabulary

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+from corpuspipes._hashing import digest
 from corpuspipes._migrations import older_recipe
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.growing import new_places
@@ -46,6 +47,8 @@ class Spelling:
             return pieces.files_of(read)
 
         lines, speller = (self._older[1](files_of), Speller()) if self._older else steps_of(pieces.tree, files_of)
+        if masks := pieces.masks():
+            lines = [*lines, f"what unique() or its like keeps of these files: {digest(masks)}"]
         # A file's name may not be valid text.
         return tuple(line.encode(errors="backslashreplace").decode() for line in [*self._head, *lines]), speller
 

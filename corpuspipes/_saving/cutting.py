@@ -21,24 +21,21 @@ from corpuspipes._leaves.shards import pinned
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.by_files import ByFiles, file_order
 from corpuspipes._ops.cutting import Skip, Take, Window
+from corpuspipes._ops.growing import Some
 from corpuspipes._ops.joining import Concat
+from corpuspipes._ops.keeping import Kept, file_in
 from corpuspipes._ops.ordering import Shuffle
 from corpuspipes._ops.shard import ShardSpec
-from corpuspipes._ops.sources import Load, Read, Spool
+from corpuspipes._ops.sources import Load, OneFile, Read, Spool
 from corpuspipes._ops.tokenizing import Tokenize
-from corpuspipes._saving.job import Piece
+from corpuspipes._saving.piece import Piece
+from corpuspipes._saving.stages import written_stages
 from corpuspipes._saving.tracing import is_followed
 from corpuspipes._storage.files import File
 
-_RECORD_BYTES = 200  # A guess, for sources whose size is not known.
+RECORD_BYTES = 200  # A guess, for sources whose size is not known.
 # To cut a compressed or remote file takes a pass and perhaps a copy, which only a large one is worth.
 _SMALLEST_SLOW, _LARGEST_SLOW = 4 << 20, 2 << 30
-
-
-class _OneFile(Read):
-    def __init__(self, file: File, read: Read, streamed: bool) -> None:
-        super().__init__(read.name, read.options, [file], read.reader)
-        self.file, self.streamed = file, streamed
 
 
 class _FileByFile(Concat):
@@ -49,7 +46,7 @@ class _FileByFile(Concat):
 
 
 @dataclass(frozen=True)
-class _Section:
+class Section:
     source: Node
     ops: tuple[Op, ...] = ()
 
@@ -72,12 +69,15 @@ class Pieces:
         self._files: dict[Read, Sequence[File]] = {}
         self._unfoldings: dict[Node, Node] = {}
         self._turns: dict[int, int] = {}  # By its id, the append that brought a file.
+        self._places: dict[int, int] = {}  # By its id, a file's place among all those of its reader.
+        self._numbers = {node.op: number for number, node in enumerate(written_stages(tree))}
 
     def appended(self, files: Sequence[File], appends: Sequence[Sequence[int]], leaving_out: Sequence[int]) -> "Pieces":
         """The same, where each append's files come after the others. It gives their places among those of its time."""
         if not appends and not leaving_out:
             return self
         other = Pieces(self.tree, self.seed)
+        other._places = self._places
         for turn, places in reversed(list(enumerate(map(set, [*appends, leaving_out]), 1))):
             other._turns |= {id(file): turn for place, file in enumerate(files) if place in places}
             files = [file for place, file in enumerate(files) if place not in places]
@@ -87,25 +87,24 @@ class Pieces:
 
     def treats_files_alone(self) -> bool:
         """Whether new files change nothing of what it makes of the others."""
-        others = (section.source for section in self._sections if not isinstance(section.source.op, _OneFile))
+        others = (section.source for section in self._sections if not file_in(section.source))
         return not any(isinstance(node.op, Read | ByFiles) for source in others for node in source.walk())
 
     def files_of(self, read: Read) -> Sequence[File]:
         if read not in self._files:
             self._files[read] = pinned(list(read.listed()), fixed)
+            self._places |= {id(file): place for place, file in enumerate(self._files[read])}
         return self._files[read]
 
-    def sources(self) -> list[Path]:
-        """The local files that its records come from."""
-        ops, paths = [node.op for node in self.tree.walk()], list[Path]()
-        for op in ops:
-            ops += [node.op for node in op.tree.walk()] if isinstance(op, Spool) and op.tree else []
-            read = op.files if isinstance(op, ByFiles) else op
-            if isinstance(read, Read):
-                paths += [path for file in self.files_of(read) for path in file.users_paths()]
-            elif isinstance(op, Load):
-                paths.append(op.site.local / MANIFEST)
-        return paths
+    def masks(self) -> list[str]:
+        """A hash of what is kept of each file. A new file may change that for the old ones."""
+        if not any(isinstance(node.op, Kept) for node in self.tree.walk()):
+            return []
+        sources = (section.source for section in self._sections if file_in(section.source))
+        return sorted(node.op.mark() for source in sources for node in source.walk() if isinstance(node.op, Kept))
+
+    def whole(self) -> Piece:
+        return self._piece(self._sections, None)
 
     def piece(self, cut: Cut) -> Piece:
         sections = self._sections[cut.first : cut.last + 1]
@@ -113,8 +112,16 @@ class Pieces:
         if not isinstance(last, Tokenize) or any(section.ops[-1:] != (last,) for section in sections):
             last = None
         sections = [replace(section, ops=section.ops[:-1]) if last else section for section in sections]
-        tree = Node(Concat(), *(section.tree(cut.start, cut.stop) for section in sections), streams=True)
-        return Piece(tree, all(section.source.seeks for section in sections), self.seed, last)
+        return self._piece(sections, last, cut.start, cut.stop)
+
+    def _piece(
+        self, sections: Sequence[Section], last: Tokenize | None, start: int = 0, stop: int | None = None
+    ) -> Piece:
+        tree = Node(Concat(), *(section.tree(start, stop) for section in sections), streams=True)
+        # A source that is cut into ranges is counted by the first of its jobs. A mask knows what lies under it.
+        counted = tree.walk(lambda node: () if (start and node.seeks) or isinstance(node.op, Kept) else node.inputs)
+        numbers = {op: self._numbers[op] for op in [*(node.op for node in counted), last] if op in self._numbers}
+        return Piece(tree, all(section.source.seeks for section in sections), self.seed, last, numbers)
 
     def cuts(self, executor: Executor | None, first: int = 0) -> tuple[Cut, ...]:
         """About 20 jobs for 10 MB, 100 for a GB and 1,000 for a TB. They are for the sections from `first` on."""
@@ -136,9 +143,9 @@ class Pieces:
         return tuple(cuts)
 
     def _size(self, source: Node, executor: Executor | None) -> int | None:
-        if isinstance(source.op, _OneFile):
-            return source.op.file.stored_size()
-        return self._length(source, executor) * _RECORD_BYTES if source.seeks else None
+        if file := file_in(source):
+            return file.stored_size()
+        return self._length(source, executor) * RECORD_BYTES if source.seeks else None
 
     def _length(self, source: Node, executor: Executor | None) -> int:
         for node in source.walk():
@@ -146,17 +153,17 @@ class Pieces:
         return source.count()
 
     @cached_property
-    def _sections(self) -> list[_Section]:
-        def turn(section: _Section) -> int:
-            return self._turns.get(id(section.source.op.file), 0) if isinstance(section.source.op, _OneFile) else 0
+    def _sections(self) -> list[Section]:
+        def turn(section: Section) -> int:
+            return self._turns.get(id(file_in(section.source)), 0)
 
         return sorted(self._parted(self._unfolded(self.tree)), key=turn)
 
-    def _parted(self, node: Node) -> Iterator[_Section]:
+    def _parted(self, node: Node) -> Iterator[Section]:
         joins = isinstance(node.op, Concat)
         # Unseeded shuffles are numbered as they are met, so sections that were read apart could overlap.
         if node.seeks or node.op.sees is not Sees.EACH or (joins and self.tree.varies):
-            yield _Section(node)
+            yield Section(node)
         else:
             for section in (section for each in node.inputs for section in self._parted(each)):
                 yield section if joins else replace(section, ops=(*section.ops, node.op))
@@ -171,8 +178,12 @@ class Pieces:
         op, streamed = node.op, isinstance(node.op, ByFiles)
         read = op.files if isinstance(op, ByFiles) else op
         if isinstance(read, Read) and (files := self.files_of(read)):
-            parts = (Node(_OneFile(file, read, streamed)) for file in files)
+            parts = [Node(OneFile(file, read, streamed)) for file in files]
+            self._numbers |= {part.op: self._numbers[read] for part in parts if read in self._numbers}
             return Node(_FileByFile() if streamed else Concat(), *parts, streams=True)
+        if isinstance(op, Kept) and _is_files(node):
+            masks, parts = op.of_each_part(), list(self._unfolded(node.inputs[0]).inputs)
+            return Node(Concat(), *(Node(masks[self._places[id(file_in(part))]], part) for part in parts), streams=True)
         if not node.seeks:
             needs_index = isinstance(op, Shuffle) and op.moves()
             return node.over(map(self._unfolded, node.inputs)) if is_followed(op) and not needs_index else node
@@ -188,11 +199,30 @@ class Pieces:
         return node
 
 
+def paths_in(tree: Node) -> list[Path]:
+    """The local files that its records come from."""
+    ops, paths = [node.op for node in tree.walk()], list[Path]()
+    for op in ops:
+        ops += [node.op for node in op.tree.walk()] if isinstance(op, Spool) and op.tree else []
+        source = op.files if isinstance(op, ByFiles) else op.whole if isinstance(op, Some) else op
+        if isinstance(source, Read):
+            paths += [path for file in source.listed() for path in file.users_paths()]
+        elif isinstance(source, Load):
+            paths.append(source.site.local / MANIFEST)
+    return paths
+
+
+def _is_files(tree: Node) -> bool:
+    return all(isinstance(node.op, Kept | Read) for node in tree.walk())
+
+
 def _reads(tree: Node) -> list[Read]:
     return [node.op for node in tree.walk() if isinstance(node.op, Read)]
 
 
 def _is_worth_cutting(source: Node, size: int, total: int) -> bool:
-    if isinstance(source.op, _OneFile) and is_slow_to_seek(source.op.file):
-        return not source.op.streamed and size > min(max(_SMALLEST_SLOW, total / 3), _LARGEST_SLOW)
+    if (file := file_in(source)) and is_slow_to_seek(file):
+        return not (isinstance(source.op, OneFile) and source.op.streamed) and size > min(
+            max(_SMALLEST_SLOW, total / 3), _LARGEST_SLOW
+        )
     return True

@@ -10,23 +10,24 @@ from contextlib import suppress
 from functools import cache, partial
 
 import msgspec
-import numpy as np
 
 from corpuspipes import _jobs
-from corpuspipes._arguments import at_least
+from corpuspipes._arguments import checked_workers
 from corpuspipes._bytes.background import side_by_side
 from corpuspipes._errors import CacheError, CorpusError
 from corpuspipes._hashing import digest
 from corpuspipes._leaves.saved.leaf import missing_part
-from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample
+from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample, Stage
 from corpuspipes._leaves.saved.sites import Bucket, Site
 from corpuspipes._ops.base import Node
 from corpuspipes._saving.chain import Chain, Places, Spelling
 from corpuspipes._saving.code import hashes_of
-from corpuspipes._saving.job import Done, Job, done, is_published
+from corpuspipes._saving.cutting import paths_in
+from corpuspipes._saving.guard import require_version, to_sample
+from corpuspipes._saving.job import Done, Job, done, is_published, still_gives
+from corpuspipes._saving.stages import stages_of, summed
 
 _LOCK, _NEXT = f"{OWN}/folder", f"{OWN}/next-{RECIPE}"
-_SAMPLED_JOBS = 8
 _PART = re.compile(r"part-\d{5,}-[0-9a-f]{8}\.arrow")
 
 
@@ -43,24 +44,16 @@ def save(
 ) -> None:
     if overwrite and append:
         raise ValueError("Give overwrite=True or append=True, and not both")
-    if workers is not None and executor is not None:
-        raise ValueError("Give workers= or executor=, and not both")
-    workers = 1 if workers is None else at_least(1, "workers", workers)
-    if not isinstance(version, str | int | float | None):
-        raise TypeError(f'version must be a string such as "1", not {version!r}')
+    workers = checked_workers(workers, executor)
     if site.local.is_file():
         raise NotADirectoryError(f"save needs a folder, and {site} is a file")
     if isinstance(site, Bucket) and not site.is_writable:
         raise ValueError(f"save cannot write to {site}. Save to a disk and upload that folder, or save to a bucket.")
     spelling = cache(partial(Spelling, tree, seed, version))
     pieces, speller = spelling(Recipe.VERSION).pieces, spelling(Recipe.VERSION).speller
-    if (site.local / MANIFEST).resolve() in {each.resolve() for each in pieces.sources() if each.name == MANIFEST}:
+    if (site.local / MANIFEST).resolve() in {each.resolve() for each in paths_in(pieces.tree) if each.name == MANIFEST}:
         raise CorpusError(f"This chain reads {site}, and so cannot be saved over it. Choose another folder.")
-    if speller.unknown and version is None:
-        raise CorpusError(
-            f"This chain holds something that save cannot fully compare between runs ({speller.unknown[0]}). "
-            'Give version="1", and change that whenever it changes.'
-        )
+    require_version("save", speller, version)
     folder = _Folder(site, spelling, hashes_of(speller.functions), check)
     if not (append and folder.begin_appending(executor)):
         folder.begin(overwrite, executor)
@@ -86,7 +79,7 @@ class _Folder:
             if overwrite:
                 for name in [name for name in self.site.listed(_work(recipe)) if name.endswith(".json")]:
                     self.site.delete(f"{_work(recipe)}/{name}")
-            self.site.write(self._place, _json(recipe), pieces.sources())
+            self.site.write(self._place, _json(recipe), paths_in(pieces.tree))
 
     def begin_appending(self, executor: Executor | None) -> bool:
         """As an overwrite whose first jobs are done already. False unless the folder is whole and lacks some files."""
@@ -108,10 +101,11 @@ class _Folder:
             longer = msgspec.structs.replace(recipe, steps=steps, cuts=cuts, appended=appends)
             parts = {part.job: part for part in manifest.parts}
             self._place, self._replaced = _NEXT, manifest
-            self._kept = [Done(parts.get(number), sample) for number, sample in enumerate(manifest.samples)]
+            flows = {number: (stage.took, stage.gave) for number, stage in enumerate(manifest.stages)} or None
+            self._kept = [Done(parts.get(n), sample, {} if n else flows) for n, sample in enumerate(manifest.samples)]
             notes = {n: note.sample for n, note in enumerate(self._notes(longer)) if note and n >= len(self._kept)}
             self._fits(self._mismatch(longer, notes, None), overwrite=False)
-            self.site.write(_NEXT, _json(longer), pieces.sources())
+            self.site.write(_NEXT, _json(longer), paths_in(pieces.tree))
         return True
 
     def _to_append(self) -> tuple[Recipe, Manifest, Places] | None:
@@ -129,7 +123,7 @@ class _Folder:
         if waiting and manifest and manifest.recipe == _key(waiting):
             recipe = self.site.stored(RECIPE, Recipe)
             is_other = recipe is not None and _key(recipe) != manifest.recipe
-            if is_other or manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary):
+            if is_other or manifest == _manifest(waiting, self._notes(waiting), manifest.vocabulary, manifest.stages):
                 self.site.move(_NEXT, RECIPE)  # Its maker was killed at the last step.
         recipe = self.site.stored(RECIPE, Recipe)
         if manifest and recipe and manifest.recipe != _key(recipe):  # Both may have been replaced just now.
@@ -212,9 +206,8 @@ class _Folder:
                 f"was saved with other code: {', '.join(edits[:3])} differs. If the records change with that, "
                 "change version=. If they do not, pass check=False."
             )
-        numbers = list(samples) if self.check else []
-        for place in np.linspace(0, len(numbers) - 1, min(len(numbers), _SAMPLED_JOBS)).round().astype(int):
-            if not pieces.piece(recipe.cuts[numbers[place]]).still_gives(samples[numbers[place]]):
+        for number in to_sample(list(samples)) if self.check else ():
+            if not still_gives(pieces.piece(recipe.cuts[number]), samples[number]):
                 return (
                     "holds other records than this chain gives now. If you have edited a function, change version=. "
                     "If a function draws random numbers or remembers earlier records, pass check=False."
@@ -253,16 +246,15 @@ class _Folder:
         pieces = self._chain(recipe).pieces
         earlier = list[int]() if here and not self.check else None
         jobs = [Job(pieces.piece(recipe.cuts[n]), self.site, work, self._place, n, here, earlier) for n in numbers]
-        if here or executor is not None:
-            _jobs.run(jobs, "Saving", 1, executor)
-        else:
-            for encoder in {job.piece.last.fn for job in jobs if job.piece.last}:
-                encoder.adapter.load()
-            _jobs.run_in_processes(jobs, "Saving", workers)
+        for encoder in {job.piece.last.fn for job in jobs if job.piece.last and executor is None}:
+            encoder.adapter.load()  # Once, and not in each worker.
+        _jobs.run_heavy(jobs, "Saving", workers, executor)
 
     def _publish(self, recipe: Recipe, notes: list[Done | None]) -> None:
-        vocabulary = self.spelling(recipe.version).pieces.tree.vocabulary
-        manifest = _manifest(recipe, notes, vocabulary.marks() if vocabulary else b"")
+        tree = self.spelling(recipe.version).pieces.tree
+        flows = [note.flows for note in notes if note and note.flows is not None]
+        stages = stages_of(tree, summed(flows)) if len(flows) == len(notes) else ()  # Older jobs did not count.
+        manifest = _manifest(recipe, notes, tree.vocabulary.marks() if tree.vocabulary else b"", stages)
         with self.site.locked(_LOCK):
             self._recipe()
             if self._place == RECIPE:
@@ -287,11 +279,11 @@ def _work(recipe: Recipe) -> str:
     return f"{OWN}/work-{_key(recipe)}"
 
 
-def _manifest(recipe: Recipe, notes: list[Done | None], vocabulary: bytes) -> Manifest:
+def _manifest(recipe: Recipe, notes: list[Done | None], vocabulary: bytes, stages: tuple[Stage, ...]) -> Manifest:
     parts = tuple(note.part for note in notes if note and note.part)
     records = sum(batch.records for part in parts for batch in part.batches)
     samples = tuple(note.sample for note in notes if note)
-    return Manifest(FORMAT, Manifest.VERSION, _key(recipe), records, parts, samples, vocabulary)
+    return Manifest(FORMAT, Manifest.VERSION, _key(recipe), records, parts, samples, vocabulary, stages)
 
 
 def _json(value: object) -> bytes:

@@ -6,7 +6,6 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -19,14 +18,10 @@ from corpuspipes._leaves.saved import tagged
 from corpuspipes._leaves.saved.manifest import MANIFEST, RECIPE, Part, Sample
 from corpuspipes._leaves.saved.sites import Site
 from corpuspipes._leaves.saved.writer import PartWriter
-from corpuspipes._ops.base import Node
 from corpuspipes._ops.generators import seed_all
-from corpuspipes._ops.shard import ShardSpec
-from corpuspipes._ops.sources import Read
-from corpuspipes._ops.tokenizing import Tokenize
+from corpuspipes._ops.keeping import Flow, file_in
+from corpuspipes._saving.piece import Pace, Piece
 from corpuspipes._saving.tracing import Tracer, Trail
-
-_Traced = tuple[list[Any] | Block, list[Trail]]
 
 _SAMPLE_INPUTS = 2048
 _SAMPLE_BYTES = 1 << 16
@@ -35,30 +30,23 @@ _SAMPLE_BYTES = 1 << 16
 class Done(msgspec.Struct, frozen=True):
     part: Part | None
     sample: Sample
+    flows: dict[int, Flow] | None = None
 
 
-@dataclass(frozen=True)
-class Piece:
-    """What one job reads. It is `alone` if its stages treat each record alone."""
+def _results(
+    piece: Piece, tracer: Tracer, size: Callable[[], int], most: int | None = None
+) -> Iterator[tuple[list[Any] | Block, list[Trail]]]:
+    for records, trails in piece.blocks(tracer, size, most):
+        yield records if piece.last is None else tracer.as_one(piece.last.fn, records, trails), trails
 
-    tree: Node
-    alone: bool
-    seed: int
-    last: Tokenize | None  # The stage after `tree`, if its tokens go to the file as they come.
 
-    def blocks(self, tracer: Tracer, size: Callable[[], int], most: int | None = None) -> Iterator[_Traced]:
-        traced = islice(tracer.read(self.tree, ShardSpec.of(self.seed)), most)
-        while some := list(islice(traced, size())):
-            records, trails = [record for record, _ in some], [trail for _, trail in some]
-            yield records if self.last is None else tracer.as_one(self.last.fn, records, trails), trails
-
-    def still_gives(self, sample: Sample) -> bool:
-        """A filter may drop every record, so the sample ends with the inputs wherever those can be cut off."""
-        sampler = _Sampler(self.alone, sample.inputs, sys.maxsize)
-        tracer = Tracer(sample.inputs if self.alone else None)
-        for block in self.blocks(tracer, lambda: 64, None if self.alone else sample.inputs):
-            sampler.take(*block, tracer)
-        return sampler.sample() == sample
+def still_gives(piece: Piece, sample: Sample) -> bool:
+    """A filter may drop every record, so the sample ends with the inputs wherever those can be cut off."""
+    sampler = _Sampler(piece.alone, sample.inputs, sys.maxsize)
+    tracer = piece.tracer("save", sample.inputs if piece.alone else None)
+    for block in _results(piece, tracer, lambda: 64, None if piece.alone else sample.inputs):
+        sampler.take(*block, tracer)
+    return sampler.sample() == sample
 
 
 class _Sampler:
@@ -134,23 +122,23 @@ class Job:
     def _write(self) -> Done:
         if _process() != self.maker:  # Forked workers would all draw the same numbers.
             seed_all(self.piece.seed, "job", self.number)
-        tracer, sampler = Tracer(doubts=self.earlier != list(range(self.number))), _Sampler(self.piece.alone)
+        tracer = self.piece.tracer("save", doubts=self.earlier != list(range(self.number)))
+        sampler, pace = _Sampler(self.piece.alone), Pace()
         if self.earlier is not None:
             self.earlier.append(self.number)
         hidden = None if self.shows_progress else True
         bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)
         with PartWriter(self.site.local / self.work / str(self.number), self.site.like(self.recipe)) as writer, bar:
-            for records, trails in self.piece.blocks(tracer, lambda: writer.block):
+            for records, trails in _results(self.piece, tracer, pace):
                 sampler.end_at(tracer.first_remote_end)  # Each further file would cost every later call a request.
                 sampler.take(records, trails, tracer)
                 try:
-                    writer.add(records, tracer.origins(trails))
+                    pace.took(len(trails), writer.add(records, tracer.origins(trails)))
                 except tagged.Unstorable:
                     for record, trail in zip(_listed(records), trails, strict=True):
                         _as_json(record, trail, tracer)
                     raise
                 bar.update(len(trails))
-            for source in tracer.unfinished:
-                for file in source.op.listed() if isinstance(source.op, Read) else ():
-                    check_whole(file)
-            return Done(writer.finish(self.site, self.number), sampler.sample())
+            for file in filter(None, map(file_in, tracer.unfinished)):
+                check_whole(file)
+            return Done(writer.finish(self.site, self.number), sampler.sample(), dict(tracer.flows()))

@@ -14,7 +14,7 @@ from corpuspipes._storage.files import File
 def steps_of(tree: Node, files_of: Callable[[Read], Sequence[File]]) -> tuple[list[str], Speller]:
     """The lines, and the speller, which knows the code in the chain that they cannot describe."""
     speller, lines, names = Speller(), list[str](), dict[Node, Spelled]()
-    for node in tree.walk(lambda node: node.op.written_inputs(node)):
+    for node in tree.as_written():
         inputs, options = [names[each] for each in node.op.written_inputs(node)], dict(node.op.recipe())
         # A dataset has no inputs that the user wrote, and stands for the sources inside it.
         for op in [node.op] if inputs else [each.op for each in node.walk() if not each.inputs]:

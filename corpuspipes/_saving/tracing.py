@@ -15,13 +15,14 @@ import numpy as np
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index, grouped
 from corpuspipes._index.documents import ids_in
-from corpuspipes._index.origins import Origins
+from corpuspipes._index.origins import Origins, origins_if_kept
 from corpuspipes._ops.base import Node, Op, Origin, Sees
+from corpuspipes._ops.keeping import file_in
 from corpuspipes._ops.mapping import Filter
 from corpuspipes._ops.ordering import SetShuffle
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import ShardSpec
-from corpuspipes._ops.sources import Read
+from corpuspipes._saving.stages import Counting, Flows
 from corpuspipes._storage.atomic import Busy
 from corpuspipes._storage.filtered import published
 
@@ -30,6 +31,10 @@ Trail = tuple[int, ...]
 Traced = Iterator[tuple[Any, Trail]]
 
 _ROOM = 1 << 44  # The numbers that are kept free for a source until its length is known.
+_ADVICE = {
+    "save": "\nFinished parts are kept. Mend that, and save again. After an edit that leaves those parts right, "
+    "check=False keeps them."
+}
 
 
 def is_followed(op: Op) -> bool:
@@ -52,9 +57,10 @@ class _Pairs(Op):
 class Tracer:
     """With a `limit`, sources that follow each other end after that many records in all."""
 
-    def __init__(self, limit: int | None = None, doubts: bool = True) -> None:
-        """`doubts` is whether a filter that remembers would go wrong."""
-        self._limit, self._doubts, self._free = limit, doubts, 0
+    def __init__(self, task: str, counting: Counting, limit: int | None, doubts: bool) -> None:
+        """`task` is the method that errors name. `doubts` is whether a filter that remembers would go wrong."""
+        self._task, self.counting, self._limit, self._doubts, self._free = task, counting, limit, doubts, 0
+        self._met: list[Node] = []
         self._firsts: list[int] = []
         self._sources: list[Index[Any]] = []
         self._reported: BaseException | None = None
@@ -62,16 +68,24 @@ class Tracer:
         self.unfinished: set[Node] = set()  # The sources that were read, but not to their end.
         self.first_remote_end = 0  # The records up to the end of the first remote file that has any.
 
-    def read(self, node: Node, shard: ShardSpec) -> Traced:
-        return self._traced(node).read(shard)
-
-    def _traced(self, node: Node) -> Node:
+    def traced(self, node: Node) -> Node:
         """The same tree over records with their trails, which an op that only moves records takes as they are."""
         if node not in self._trees:
             moves = not node.seeks and node.op.origin is Origin.MOVED and is_followed(node.op)
-            traced = node.over(map(self._traced, node.inputs)) if moves else Node(_Pairs(partial(self._made, node)))
-            self._trees[node] = traced
+            traced = node.over(self._inputs(node)) if moves else Node(_Pairs(partial(self._made, node)))
+            self._trees[node] = self.counting.giving(node.op, traced)
         return self._trees[node]
+
+    def flows(self) -> Flows:
+        """At the end of a job."""
+        return self.counting.flows(self._met)
+
+    def records_read(self) -> int:
+        """Of sources that were read to their end."""
+        return self._free
+
+    def _inputs(self, node: Node) -> list[Node]:
+        return [self.counting.taking(node.op, self.traced(each)) for each in node.inputs]
 
     def _made(self, node: Node, shard: ShardSpec) -> Traced:
         op = node.op.doubted() if self._doubts and isinstance(node.op, Filter) else node.op
@@ -79,7 +93,7 @@ class Tracer:
             return self._source(node, shard)
         if not is_followed(op):
             return zip(node.read(shard), repeat(()))
-        inputs = [self.read(each, shard.whole() if op.sees is Sees.WHOLE else shard) for each in node.inputs]
+        inputs = [each.read(shard.whole() if op.sees is Sees.WHOLE else shard) for each in self._inputs(node)]
         if op.origin is Origin.SAME_PLACE:
             return self._in_batches(op, *inputs)
         return self._in_rows(op, *inputs) if isinstance(op, Pack) else self._through(op, inputs)
@@ -89,13 +103,8 @@ class Tracer:
         asked = np.arange(len(trails)).repeat(list(map(len, trails)))
         pieces = []
         for source, which in grouped(np.searchsorted(self._firsts, numbers, "right") - 1) if len(numbers) else ():
-            try:
-                found = self._sources[source].locate(numbers[which] - self._firsts[source])
-            except CorpusError as error:
-                if type(error) is not CorpusError:  # Anything but "these records' origins are not kept".
-                    raise
-            else:
-                pieces.append(found.renumbered(which))
+            found = origins_if_kept(self._sources[source].locate, numbers[which] - self._firsts[source])
+            pieces.append(found.renumbered(which))
         return Origins.merged(pieces).renumbered(asked)
 
     def name(self, trail: Trail) -> str:
@@ -110,6 +119,7 @@ class Tracer:
             index = node.index_for(shard)
             self._firsts.append(first)
             self._sources.append(index)
+            self._met.append(node)
             self._free += _ROOM
             records = index if self._limit is None else islice(index, self._limit - first)
             self.unfinished.add(node)
@@ -122,7 +132,7 @@ class Tracer:
             self._fail(error, (next(numbers),))
         if self._free == first + _ROOM:
             self._free = next(numbers)
-            if isinstance(node.op, Read) and any(published(file).is_remote for file in node.op.listed()):
+            if (file := file_in(node)) and published(file).is_remote:
                 self.first_remote_end = self.first_remote_end or self._free
 
     def _through(self, op: Op, inputs: Sequence[Traced]) -> Traced:
@@ -187,7 +197,6 @@ class Tracer:
             raise error
         cause = error if isinstance(error, CorpusError) else f"{type(error).__name__}: {error}"
         self._reported = CorpusError(
-            f"save stopped {where} {self.name(trail)}. {cause}\nFinished parts are kept. Mend that, and save again. "
-            "After an edit that leaves those parts right, check=False keeps them."
+            f"{self._task} stopped {where} {self.name(trail)}. {cause}{_ADVICE.get(self._task, '')}"
         )
         raise self._reported from error

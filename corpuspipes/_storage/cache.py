@@ -39,8 +39,12 @@ class Kind(IntEnum):
     COPY = 1
     INDEX = 2
     NOTE = 3  # What tells that a copy or an index is still that of a user's file.
-    DOWNLOAD = 4  # Also part of one, or a copy whose download is gone: only a server could give it again.
-    UNFINISHED = 5  # It is being written.
+    SELECTION = 4  # What `unique` and its like have worked out. A reader that misses it cannot make it again.
+    DOWNLOAD = 5  # Also part of one, or a copy whose download is gone: only a server could give it again.
+    UNFINISHED = 6  # It is being written.
+
+
+_KINDS = {".known": Kind.NOTE} | dict.fromkeys([".hashes", ".mask", ".patterns", ".work"], Kind.SELECTION)
 
 
 class Held(NamedTuple):
@@ -106,7 +110,7 @@ def _without_receipt(path: Path) -> Held | None:
         named = b"corpuspipes " + os.fsencode(path.suffix[1:])
         if not path.suffix or not start.startswith(_STARTS.get(path.suffix, (named, b'{"' + named))):
             return None
-        kind, lock = (Kind.NOTE, None) if path.suffix == ".known" else (Kind.INDEX, path)
+        kind, lock = _KINDS.get(path.suffix, Kind.INDEX), None if path.suffix == ".known" else path
     return Held(kind, status.st_mtime, status.st_size, path, lock)
 
 
@@ -176,7 +180,7 @@ class _Limit:
 
     def _evict(self, spared: Path) -> int:
         """Returns the room that is left."""
-        held = [item for item in held_in(self._folder) if item.kind is not Kind.DOWNLOAD]
+        held = [item for item in held_in(self._folder) if item.kind not in (Kind.DOWNLOAD, Kind.SELECTION)]
         held = [item._replace(kind=Kind.UNFINISHED) if item.path in (spared, self._in_use) else item for item in held]
         total = sum(item.size for item in held)
         if total > self._size:

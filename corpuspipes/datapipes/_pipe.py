@@ -5,7 +5,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
@@ -28,10 +28,18 @@ from corpuspipes._ops.by_files import streamed
 from corpuspipes._ops.chats import Chats
 from corpuspipes._ops.fixed_order import FixedOrder
 from corpuspipes._ops.freezing import cut_of, unfrozen
+from corpuspipes._ops.keeping import Match, selections_in
 from corpuspipes._ops.packing import Pack
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.sources import Load, Spool
 from corpuspipes._ops.tokenizing import Field, Keep, Texts, Tokenize
+from corpuspipes._report.gathering import report_of
+from corpuspipes._selecting.branches import CannotSelect
+from corpuspipes._selecting.duplicates import Exact, Near
+from corpuspipes._selecting.leaks import Leaks
+from corpuspipes._selecting.rule import Chooser, Rule
+from corpuspipes._selecting.selector import Selector
+from corpuspipes._selecting.splits import ByKey, InPart, Stratified
 from corpuspipes._storage.caching import Caching
 from corpuspipes._tokenizers.base import SpecialTokens
 from corpuspipes.datapipes import _graphs as graphs
@@ -56,6 +64,9 @@ class Pipe(BasePipe[T_co]):
 
     def _cut(self, op: cutting.Cut) -> Any:
         return pipe_of(cut_of(self._tree, op, self._settings.named_run()), self)
+
+    def _selected(self, rule: Rule, *options: Any) -> Any:
+        return pipe_of(Selector(self._tree, self._settings.named_run(), rule, *options).selected(), self)
 
     def __getattr__(self, name: str) -> Any:
         """The other forms of torch and torchdata 0.9 run as they are, inside a stream of ours."""
@@ -125,15 +136,33 @@ class Pipe(BasePipe[T_co]):
 
     @form
     def random_split(
-        self, weights: Mapping[Any, float], seed: Any, total_length: int | None = None, target: Any = None
+        self,
+        weights: Mapping[Any, float],
+        seed: Any,
+        total_length: int | None = None,
+        target: Any = None,
+        *,
+        by: Chooser = None,
+        stratify: Chooser = None,
+        version: str | int | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        check: bool = True,
     ) -> Any:
         """A list of pipes that share the records out, each keeping their order.
 
         Args:
             weights: Each part's name and its share, such as `{"train": 0.9, "valid": 0.1}`.
             seed: Decides where each record goes.
-            total_length: The number of records. A pipe with no length needs it.
+            total_length: The number of records. A pipe with no length needs it, unless `by` or `stratify` is given.
             target: Return only the part of this name.
+            by: A field, some fields or a function, whose hash places each record. A record then stays in its part
+                when the corpus grows or is reordered, and records with one key stay together.
+            stratify: The same for a label, of which each part gets its share.
+            version: Stands for your own functions in the chain, as for `save`.
+            workers: How many processes do the work. By default this one does.
+            executor: Any `concurrent.futures.Executor`, to do the work in their place. It must share the cache.
+            check: With False, recompute no sample of what is cached.
 
         Example:
             >>> import corpuspipes as cp
@@ -143,15 +172,113 @@ class Pipe(BasePipe[T_co]):
         """
         if target is not None and target not in weights:
             raise KeyError(f"target={target!r} is none of the parts, which are {list(weights)}")
-        if total_length is None and not self._tree.seeks:
+        if by is not None and stratify is not None:
+            raise ValueError("Give by= or stratify=, and not both. A split by key cannot also keep the labels' shares.")
+        if total_length is None and by is None and stratify is None and not self._tree.seeks:
             try:
                 total_length = self._tree.count()
             except TypeError as error:
-                raise TypeError("random_split needs total_length=, because this pipe has no length") from error
-        draws, parts = cutting.Draws(weights, seed, total_length), {}
-        for number, name in enumerate(weights):
-            parts[name] = self._cut(cutting.Split(draws, number))
-        return list(parts.values()) if target is None else parts[target]
+                raise TypeError("random_split needs total_length= or by=, because this pipe has no length") from error
+        draws, options = cutting.Draws(weights, seed, total_length), (version, workers, executor, check)
+
+        def part(number: int) -> Any:
+            if by is None and stratify is None:
+                return self._cut(cutting.Split(draws, number))
+            if by is None:
+                return self._selected(Stratified(stratify, draws, number), *options)
+            try:
+                return self._selected(ByKey(by, draws, number), *options)
+            except CannotSelect:
+                return self._then(InPart(ByKey(by, draws, number)))
+
+        return list(map(part, range(len(weights)))) if target is None else part(list(weights).index(target))
+
+    @form
+    def unique(
+        self,
+        text: Chooser = None,
+        *,
+        near: float | None = None,
+        version: str | int | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        check: bool = True,
+    ) -> "Records[T_co]":
+        """The first record of each text. They are found now, and their positions are cached. The result seeks.
+
+        Args:
+            text: The field, the fields or the function that gives a record's text. By default the record is one.
+            near: Keep the first of each cluster of texts that are at least this similar, such as 0.75. That is
+                the Jaccard similarity of their word 5-grams, as MinHash estimates it.
+            version: Stands for your own functions in the chain, as for `save`.
+            workers: How many processes do the work. By default this one does.
+            executor: Any `concurrent.futures.Executor`, to do the work in their place. It must share the cache.
+            check: With False, recompute no sample of what is cached.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("corpus/*.txt").read_lines().unique())
+            ['one line', 'another', 'a third']
+        """
+        return self._selected(Exact(text) if near is None else Near(text, near), version, workers, executor, check)
+
+    @form
+    def decontaminate(
+        self,
+        against: Iterable[str],
+        text: Chooser = None,
+        *,
+        ngram: int = 13,
+        version: str | int | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        check: bool = True,
+    ) -> "Records[T_co]":
+        """The records that share no `ngram` words in a row with a test text. They are found and cached as by `unique`.
+
+        Args:
+            against: The test texts. One with fewer words is matched whole.
+            text: As for `unique`.
+            ngram: How many words in a row make a match. Case and punctuation do not count.
+            version: Stands for your own functions in the chain, as for `save`.
+            workers: How many processes do the work. By default this one does.
+            executor: Any `concurrent.futures.Executor`, to do the work in their place. It must share the cache.
+            check: With False, recompute no sample of what is cached.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("corpus/*.txt").read_lines().unique().decontaminate(["One line!"]))
+            ['another', 'a third']
+        """
+        return self._selected(Leaks(against, text, ngram), version, workers, executor, check)
+
+    @form
+    def matches(self) -> Iterator[Match]:
+        """Each record that `decontaminate` dropped: its `file` and `record` number, and the `test` and its `text`.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> list(cp.files("abcd.txt").read_lines().decontaminate(["x", "C"]).matches())
+            [Match(file='...abcd.txt', record=2, test=1, text='C')]
+        """
+        found = [selection.matches for selection in selections_in(self._tree) if selection.matches]
+        if not found:
+            raise CorpusError("matches() needs a pipe on which this process has called decontaminate().")
+        return (match for matches in found for match in matches())
+
+    @form
+    def report(self, text: Field | None = None) -> dict[str, Any]:
+        """What each stage took in and gave, the records' lengths and each file's share: a dict that shows as tables.
+
+        Args:
+            text: The field to measure. By default it is a record's token ids, or else all of its text.
+
+        Example:
+            >>> import corpuspipes as cp
+            >>> cp.files("corpus/*.txt").read_lines().unique().save("distinct").report()["stages"][-1]
+            {'stage': 'unique()', 'took': 201, 'gave': 3}
+        """
+        return report_of(self._tree, self._settings.seed or 0, text)
 
     @form
     def override_seed(self, seed: Any) -> Self:
@@ -167,7 +294,7 @@ class Pipe(BasePipe[T_co]):
             ['a', 'b', 'c', 'd']
         """
         if not isinstance(op := unfrozen(self._tree.op), cutting.Split):
-            raise TypeError("override_seed() is for the pipes that random_split() returns")
+            raise TypeError("override_seed() is for the pipes that random_split() returns, with no by= or stratify=")
         op.draws.seed = seed
         return self
 

@@ -1,4 +1,4 @@
-"""Never rewrite tests/stored/2 or tests/stored/changes-2."""
+"""Never rewrite what is in tests/stored."""
 
 import importlib
 import json
@@ -34,3 +34,23 @@ def test_a_changed_run_goes_on_and_its_folder_grows(tmp_path):
     assert changed_run.resumed(folder, expected["state"]) == expected["resumed"]
     (folder / "saved-0.txt").write_text("7\n")
     assert list(changed_run.appended(folder)) == [*expected["saved"], 7]
+
+
+def test_a_selection_and_its_report_open(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/stored/selections-1", tmp_path / "selections")
+    expected = json.loads((folder / "expected.json").read_text())
+
+    def selected(cache):
+        docs = cp.files(folder / "docs.jsonl", index_dir=folder / cache).read_jsonl()
+        clean = docs.unique("text").unique("text", near=0.75).decontaminate(expected["tests"], "text")
+        return clean.random_split({"a": 3, "b": 1}, 0, target="a", by="url").random_split(
+            {0: 3, 1: 1}, 0, target=0, stratify="url"
+        )
+
+    assert list(selected("new")) == expected["records"]
+    monkeypatch.delattr("corpuspipes._selecting.job.store")
+    assert list(selected("cache").save(folder / "saved")) == expected["records"]
+    assert cp.load(folder / "saved").report()["stages"] == expected["stages"]
+    for mask in (folder / "cache").rglob("*.mask"):
+        mask.unlink()
+    assert list(selected("cache")) == expected["records"]

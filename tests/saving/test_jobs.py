@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import re
 import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -74,8 +75,9 @@ def wait_until(condition):
 
 
 def records_of(folder):
-    """All its bytes, apart from the hashes of functions, which differ between a function and a wrapper of it."""
+    """All its bytes, apart from the hashes and names of functions, which differ between one and a wrapper of it."""
     found = contents(folder)
+    found["manifest.json"] = re.sub(rb'"filter\(.*\)"', b"", found["manifest.json"])
     return found | {"recipe.json": found["recipe.json"].partition(b'"code"')[0]}
 
 
@@ -244,7 +246,7 @@ def test_a_job_array_indexes_each_file_once(shards, tmp_path, capsys):
 
 
 @pytest.mark.needs("distributed")
-def test_a_dask_cluster_indexes_and_saves_with_a_worker_killed(padded, shards, out, tmp_path):
+def test_a_dask_cluster_indexes_cleans_and_saves_with_a_worker_killed(padded, shards, out, tmp_path):
     def run():
         import dask
         from distributed import Client, LocalCluster
@@ -279,7 +281,13 @@ def test_a_dask_cluster_indexes_and_saves_with_a_worker_killed(padded, shards, o
                 patch.delattr("corpuspipes._leaves.text.checkpoints.write")  # Only the workers can index.
                 assert len(lines.build_index(executor=executor)) == 15
                 saved = padded().filter(keep_or_die).save(out, version="1", executor=executor)
-            return list(saved), killed.exists()
+            was_killed = killed.exists()
+            killed.unlink()
+            options = {"version": "1", "executor": executor, "check": False}
+            clean = (padded() + padded()).filter(keep_or_die).unique(str, near=0.75, **options)
+            clean = clean.decontaminate(["4"], str, **options).save(tmp_path / "clean", **options)
+            assert list(clean) == [number for number in EXPECTED if number != 4] and killed.exists()
+            return list(saved), was_killed
 
     assert Child(run).result() == (EXPECTED, True)
     padded().filter(keep).save(tmp_path / "alone", version="1")

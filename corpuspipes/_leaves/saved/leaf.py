@@ -17,7 +17,7 @@ from corpuspipes._index.tokens import IDS, Integers, Tokens
 from corpuspipes._index.views import Concat
 from corpuspipes._leaves.saved import columns
 from corpuspipes._leaves.saved.columns import Shape
-from corpuspipes._leaves.saved.manifest import MANIFEST, RECIPE, Batch, Manifest, decoded
+from corpuspipes._leaves.saved.manifest import MANIFEST, RECIPE, Batch, Manifest, Stage, decoded
 from corpuspipes._leaves.saved.opening import Opener, openers_of
 from corpuspipes._leaves.saved.sites import Bucket, Disk, Site
 from corpuspipes._storage.stores import NotThere
@@ -199,6 +199,7 @@ class Folder(NamedTuple):
     jobs: int
     holds_tokens: bool
     vocabulary: bytes
+    stages: tuple[Stage, ...]
 
 
 def open_folder(folder: Site, earlier: tuple[int, str] | None = None) -> Folder:
@@ -217,7 +218,7 @@ def open_folder(folder: Site, earlier: tuple[int, str] | None = None) -> Folder:
         index.if_shuffled = Notice(_SHUFFLE_COST)
     if earlier is not None and earlier[1] != digest(index.identity()):
         raise FileChanged(f"{folder} was saved anew after it had been loaded. Load it again.")
-    return Folder(index, parts, jobs, all(part.types() for part in own), manifest.vocabulary)
+    return Folder(index, parts, jobs, all(part.types() for part in own), manifest.vocabulary, manifest.stages)
 
 
 def _manifest(folder: Site) -> Manifest:

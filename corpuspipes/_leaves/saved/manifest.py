@@ -46,6 +46,14 @@ class Sample(msgspec.Struct, frozen=True):
     sha256: str
 
 
+class Stage(msgspec.Struct, frozen=True):
+    """The records that one stage of the chain took in and gave, where those are known."""
+
+    stage: str
+    took: int | None
+    gave: int | None
+
+
 class _Stamped(msgspec.Struct, frozen=True):
     format: Literal["corpuspipes saved"]
     version: int
@@ -58,6 +66,7 @@ class Manifest(_Stamped, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...]
     samples: tuple[Sample, ...]  # One for each job, of which those that gave no record have no part.
     vocabulary: bytes = b""  # As `Vocabulary.marks` gives it.
+    stages: tuple[Stage, ...] = ()
 
 
 class Cut(msgspec.Struct, frozen=True, array_like=True):

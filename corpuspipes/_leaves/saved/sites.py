@@ -135,11 +135,11 @@ class Disk(Site):
     def receipt_of(self, part: Part) -> Receipt | None:
         """None unless the part is as it was written. Its checksum is taken again only if its time has changed."""
         path, place = self.local / part.file, self.local / OWN / f"{part.file}.json"
-        if not path.exists():
-            return None
-        receipt = valid_receipt(place, path)
-        if receipt is None:
-            receipt = Receipt.issue(path, "saved")
+        if (receipt := valid_receipt(place, path)) is None:
+            try:
+                receipt = Receipt.issue(path, "saved")
+            except FileNotFoundError:
+                return None
             with suppress(CacheError), without_waiting(), locked(place):
                 receipt.save(place, path)
         return receipt if (receipt.stamp.size, receipt.crc) == (part.size, part.crc) else None

@@ -30,7 +30,6 @@ class PartWriter:
 
     def __init__(self, target: Path, sources: Sequence[Path]) -> None:
         self._sources = sources
-        self.block = 1  # How many records to hand over next.
         self._target, self._shape, self._cleanup = target, Shape(), ExitStack()
         self._labels: dict[str, int] = {}
         self._start()
@@ -41,7 +40,8 @@ class PartWriter:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def add(self, records: list[Any] | Block, origins: Origins) -> None:
+    def add(self, records: list[Any] | Block, origins: Origins) -> int:
+        """Returns their size."""
         if isinstance(records, list):
             shape, array = columns.encode(records, self._shape)
         else:
@@ -49,7 +49,7 @@ class PartWriter:
         if shape != self._shape:
             self._widen(shape)
         self._hold(array, self._encode_origins(origins, len(array)))
-        self.block = max(1, min(_BLOCK_BYTES * len(array) // (array.nbytes + 1), 4 * self.block, 4096))
+        return int(array.nbytes)
 
     def finish(self, site: Site, number: int) -> Part | None:
         """Publish the part, if it has records. Its checksum is in its name, so no racing writer can change it."""

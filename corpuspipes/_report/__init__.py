@@ -1,0 +1,1 @@
+"""What a pipe holds: its stages' counts, its records' lengths and its files' shares."""
