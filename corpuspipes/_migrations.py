@@ -18,12 +18,13 @@ import numpy as np
 
 from corpuspipes._errors import StateError
 from corpuspipes._index.base import Index
-from corpuspipes._index.blocks import Blocks, BlockShuffled, block_shuffled, blocks_of
+from corpuspipes._index.blocks import PLAIN_BLOCK, Blocks, BlockShuffled, block_shuffled, blocks_of
 from corpuspipes._index.columns import holders
 from corpuspipes._index.documents import types_of
 from corpuspipes._index.flat import Flat
 from corpuspipes._index.mixing import Mix, Phases
 from corpuspipes._index.one_to_one import Transformed
+from corpuspipes._index.packing import Windows
 from corpuspipes._index.shuffling import Permuted
 from corpuspipes._index.views import Absent, Selected
 from corpuspipes._ops import batching, cutting, joining, mapping, mixing, ordering
@@ -273,9 +274,16 @@ class _ShuffleByStorage(ordering.Shuffle):
         return block_shuffled(source, seed, self.window, _BlocksByStorage)
 
 
+def _blocks_as_they_were(index: Any) -> Blocks:
+    """Those of tokens had one number of records, whatever their size."""
+    has_tokens = isinstance(index, Windows) or index.tokens() is not None
+    starts = np.arange(0, len(index), PLAIN_BLOCK) if has_tokens else index.block_starts()
+    return starts, ((starts == 0) | (not getattr(index, "is_slow_to_seek", False))).astype(np.int64)
+
+
 class _BlocksByStorage(BlockShuffled[Any]):
     def __init__(self, source: Index[Any], seed: int, window: int, blocks: Blocks) -> None:
-        super().__init__(source, seed, window, blocks_of(source, lambda leaf: getattr(leaf, "is_slow_to_seek", False)))
+        super().__init__(source, seed, window, blocks_of(source, _blocks_as_they_were))
 
     def identity(self) -> object:
         return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())
@@ -294,13 +302,14 @@ class _UncheckedTexts(Encoder):
 
 
 class _UnmaskedPack(Pack):
-    """Its ids had the type that they were stored in, and only rows of whole documents had a mask."""
+    """Its ids had their stored type, only rows of whole documents had a mask, and no shuffle had spans."""
 
     def stream(self, records: Iterator[Any]) -> Iterator[Any]:
         return self._as_they_were(super().stream(records), np.dtype(np.int64))
 
-    def index(self, source: Index[Any]) -> Index[Any]:
-        return Transformed(super().index(source), lambda rows: self._as_they_were(rows, types_of(source)["input_ids"]))
+    def open(self, node: Node, epoch: Epoch) -> Index[Any]:
+        rows = self.rows_of(source := node.inputs[0].open(epoch), node)
+        return Transformed(rows, lambda some: self._as_they_were(some, types_of(source)["input_ids"]))
 
     def _as_they_were(self, rows: Iterator[Any], dtype: np.dtype[Any]) -> Iterator[Any]:
         fits = np.iinfo(dtype).min <= (self.pad or 0) <= np.iinfo(dtype).max

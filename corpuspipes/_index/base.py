@@ -154,6 +154,13 @@ def grouped(owners: Array) -> list[tuple[int, Array]]:
     return [(int(ranked[first]), order[first:last]) for first, last in pairwise([*firsts, len(order)])]
 
 
+def ranges(starts: Array, counts: Array) -> Array:
+    """`range(start, start + count)` for each pair, joined."""
+    joined = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    joined += np.arange(len(joined))
+    return joined
+
+
 def scatter(part: Callable[[int], Index[T]], owners: Array, places: Array) -> Iterator[T]:
     """Record `places[i]` of `part(owners[i])` for each i, asking each part once."""
     readers = {owner: part(owner).read(places[which]) for owner, which in grouped(owners)}

@@ -17,43 +17,46 @@ from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.masked import Masked
 from corpuspipes._index.one_to_one import Enumerated, Transformed
-from corpuspipes._index.shuffling import Permuted, scramble, within_fences
+from corpuspipes._index.shuffling import permutation, scramble, within_fences
 from corpuspipes._index.views import Concat, Selected, Slice
 
 T = TypeVar("T")
 Blocks = tuple[Array, Array]  # Each one's first position, and 1 for those that start a file.
 
-_PLAIN_BLOCK = 1024
+PLAIN_BLOCK = 1024
 _WORTH_A_WINDOW = 64  # Records.
 
 
-def blocks_of(index: Index[Any], stays_in: Callable[[Any], bool] = lambda leaf: True) -> Blocks:
-    """`stays_in` says whether a stratum is to finish that file before it starts another."""
+def own_blocks(index: Any) -> Blocks:
+    """Of a file, or of packed rows."""
+    starts: Array = index.block_starts()
+    files = index.files_at(starts) if hasattr(index, "files_at") else np.zeros_like(starts)
+    return starts, (np.diff(files, prepend=-1) != 0).astype(np.int64)
+
+
+def blocks_of(index: Index[Any], own: Callable[[Any], Blocks] = own_blocks) -> Blocks:
     if hasattr(index, "block_starts"):
-        starts: Array = index.block_starts()
-        return starts, ((starts == 0) | (not stays_in(index))).astype(np.int64)
+        return own(index)
     if isinstance(index, Concat):
         len(index)
-        found = [(len(part), *blocks_of(part, stays_in)) for part in index.parts]
+        found = [(len(part), *blocks_of(part, own)) for part in index.parts]
         offsets = np.cumsum([0, *(length for length, _, _ in found)])
         firsts = [offset + starts for offset, (_, starts, _) in zip(offsets, found, strict=False)]
         return np.concatenate(firsts), np.concatenate([fresh for _, _, fresh in found])
     if isinstance(index, Slice) and len(index):
-        starts, fresh = blocks_of(index.source, stays_in)
+        starts, fresh = blocks_of(index.source, own)
         inside = slice(
             np.searchsorted(starts, index.start, "right") - 1, np.searchsorted(starts, index.start + len(index))
         )
         return np.maximum(starts[inside] - index.start, 0), fresh[inside]
     if isinstance(index, Masked):
-        starts, fresh = blocks_of(index.source, stays_in)
+        starts, fresh = blocks_of(index.source, own)
         starts = index.kept_before(starts)
         has_records = np.diff(starts, append=len(index)) > 0
         return starts[has_records], np.minimum(np.diff(fresh.cumsum()[has_records], prepend=0), 1)
     if index.parts and not isinstance(index, Routed) and len(index.parts[0]) == len(index):
-        return blocks_of(index.parts[0], stays_in)
-    starts = np.arange(0, len(index), _PLAIN_BLOCK)
-    if hasattr(index, "files_at") and stays_in(index):  # Packed rows.
-        return starts, (np.diff(index.files_at(starts), prepend=-1) != 0).astype(np.int64)
+        return blocks_of(index.parts[0], own)
+    starts = np.arange(0, len(index), PLAIN_BLOCK)
     return starts, np.ones_like(starts)
 
 
@@ -94,7 +97,7 @@ class BlockShuffled(Routed[T]):
 
     def _permute(self, window: int, places: Array) -> Array:
         size = self._bounds[window + 1] - self._bounds[window]
-        return Permuted(Slice(self, 0, size), derive_seed(self.seed, "window", window)).route(places)[1]
+        return permutation(size, derive_seed(self.seed, "window", window))(places)
 
     def read(self, positions: Positions) -> Iterator[T]:
         if isinstance(positions, range):
@@ -158,7 +161,7 @@ def _windows_of(index: Index[Any]) -> Array:
     if isinstance(index, BlockShuffled):
         starts = np.array(index._bounds)
     elif not index.laned:
-        starts = np.arange(0, len(index), _PLAIN_BLOCK)
+        starts = np.arange(0, len(index), PLAIN_BLOCK)
     elif isinstance(index, Concat):
         offsets = np.cumsum([0, *index.lengths()])
         starts = np.concatenate([_windows_of(part) + offsets[i] for i, part in enumerate(index.parts)])

@@ -1,6 +1,6 @@
 """One field of all records, from the leaves that store records by columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ def leaves_of(index: Index[Any]) -> Iterator[tuple[Index[Any], Array, Array]]:
     return holders(index, np.arange(len(index)))
 
 
-def holders(index: Index[Any], positions: Array) -> Iterator[tuple[Index[Any], Array, Array]]:
+def holders(
+    index: Index[Any], positions: Array, stops_at: Callable[[Index[Any]], bool] = lambda index: False
+) -> Iterator[tuple[Index[Any], Array, Array]]:
     stack = [(index, np.arange(len(positions)), positions)] if len(positions) else []
     while stack:
         index, which, places = stack.pop()
-        if isinstance(index, Routed):
+        if isinstance(index, Routed) and not stops_at(index):
             stack.extend((part, which[chosen], inside) for part, chosen, inside in index.split(places))
         else:
             yield index, which, places

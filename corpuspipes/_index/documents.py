@@ -1,41 +1,20 @@
 """The tokens of any index of documents: from storage through the views that only route, and else from its records."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from corpuspipes._errors import CorpusError
-from corpuspipes._index.base import CHUNK, Array, Index, Routed, named
+from corpuspipes._index.base import Array, Index, Routed, named
 from corpuspipes._index.columns import holders
 from corpuspipes._index.graph import inputs_first
-from corpuspipes._index.shuffling import Permuted
-from corpuspipes._index.tokens import IDS, Integers, Tokens
-from corpuspipes._index.views import Concat, Slice
+from corpuspipes._index.tokens import IDS, Integers
 
 Types = Mapping[str, np.dtype[Any]]  # Of the fields that have a number for each token, beginning with the ids.
 Piece = Sequence[Integers]  # Some tokens of a document, in each of those fields.
 
 IGNORED = -100  # The label that torch's cross entropy leaves out.
-_LENGTHS_AT_ONCE = 32 * CHUNK
-
-
-def lengths(index: Index[Any]) -> Array:
-    """How many tokens each document has."""
-    found = np.empty(len(index), np.int64)
-    if (tokens := index.tokens()) is not None:
-        return np.subtract(tokens.offsets[1:], tokens.offsets[:-1], out=found)
-    if isinstance(index, Concat):
-        return np.concatenate([found[:0], *map(lengths, index.parts)])
-    for first in range(0, len(found), _LENGTHS_AT_ONCE):
-        positions = np.arange(first, min(first + _LENGTHS_AT_ONCE, len(found)))
-        for holder, which, places in holders(index, positions):
-            if (tokens := holder.tokens()) is not None:
-                found[first + which] = tokens.offsets[places + 1] - tokens.offsets[places]
-            else:
-                found[first + which] = [len(as_ids(*each)) for each in _decoded(holder, places)]
-    return found
 
 
 def pieces(index: Index[Any], positions: Array, starts: Array, sizes: Array, types: Types) -> list[Piece]:
@@ -48,7 +27,7 @@ def pieces(index: Index[Any], positions: Array, starts: Array, sizes: Array, typ
             for i, first, size in zip(which.tolist(), firsts.tolist(), sizes[which].tolist(), strict=True):
                 found[i] = tokens.fields(first, first + size, names)
             continue
-        for i, each in zip(which.tolist(), _decoded(holder, places), strict=True):
+        for i, each in zip(which.tolist(), decoded(holder, places), strict=True):
             found[i] = [values[starts[i] : starts[i] + sizes[i]] for values in as_piece(*each, types)]
             if len(found[i][0]) != sizes[i]:
                 raise CorpusError(
@@ -56,10 +35,6 @@ def pieces(index: Index[Any], positions: Array, starts: Array, sizes: Array, typ
                     "If a function draws random numbers, call save() before pack()."
                 )
     return found
-
-
-def count_tokens(index: Index[Any]) -> int:
-    return sum(run.stop - run.start for run in runs(index))
 
 
 def count_listed_tokens(documents: Iterable[Any]) -> int:
@@ -70,41 +45,6 @@ def count_listed_tokens(documents: Iterable[Any]) -> int:
             raise CorpusError(f"num_tokens needs lists of token ids, and got {document!r:.60}. Call tokenize() first.")
         total += len(document)
     return total
-
-
-class Run:
-    """Some consecutive documents of `tokens`, the first of which is at `position` in the whole."""
-
-    def __init__(self, tokens: Tokens, position: int, first: int, last: int | None) -> None:
-        self.tokens, self.shift = tokens, position - first
-        # The tokens that they span. A whole part is not opened for that.
-        self.start = int(tokens.offsets[first]) if first else 0
-        self.stop = tokens.total if last is None else int(tokens.offsets[last])
-
-
-def runs(index: Index[Any]) -> list[Run]:
-    """`index` as stretches of stored tokens. Slices and concatenations cost nothing for each document."""
-    found, position, stack = [], 0, [(index, 0, len(index))]
-    while stack:
-        index, first, last = stack.pop()
-        if first >= last:
-            continue
-        tokens = index.tokens()
-        if tokens is None and isinstance(index, Slice):
-            stack.append((index.source, first + index.start, last + index.start))
-        elif tokens is None and isinstance(index, Concat):
-            end = len(index)
-            for part in reversed(index.parts):
-                end -= len(part)
-                stack.append((part, max(first - end, 0), min(last - end, len(part))))
-        else:
-            whole = last - first == len(index)
-            if tokens is None:
-                found.append(Run(_Gathered(index if whole else Slice(index, first, last)), position, 0, None))
-            else:
-                found.append(Run(tokens, position, first, None if whole else last))
-            position += last - first
-    return found
 
 
 def types_of(index: Index[Any]) -> Types:
@@ -138,45 +78,11 @@ def types_in(record: Any) -> Types:
     return {name: array.dtype if name in keep else np.dtype(np.int64) for name, array in arrays.items()}
 
 
-class _Gathered(Tokens):
-    """Documents that do not lie in order in storage. Their offsets take 8 bytes each in memory."""
-
-    def __init__(self, index: Index[Any]) -> None:
-        self._index = index
-
-    @cached_property
-    def total(self) -> int:
-        index = self._index
-        if isinstance(index, Permuted) and isinstance(index.source, Routed):
-            return count_tokens(index.source)
-        return int(self.offsets[-1])
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.types[IDS]
-
-    @cached_property
-    def types(self) -> Types:
-        return types_of(self._index)
-
-    @cached_property
-    def offsets(self) -> Array:
-        return np.concatenate([[0], np.cumsum(lengths(self._index))])
-
-    def read(self, start: int, stop: int) -> Integers:
-        return self.fields(start, stop, tuple(self.types))[0]
-
-    def fields(self, start: int, stop: int, names: Sequence[str]) -> Piece:
-        first, last = self.offsets.searchsorted(start, "right") - 1, self.offsets.searchsorted(stop)
-        offsets, types = self.offsets[first : last + 1], {name: self.types[name] for name in names}
-        cuts = np.minimum(np.maximum(offsets, start), stop)
-        found = pieces(self._index, np.arange(first, last), (cuts - offsets)[:-1], cuts[1:] - cuts[:-1], types)
-        columns = zip(zip(*found, strict=True), types.values(), strict=True)
-        return [np.concatenate(column, dtype=dtype, casting="unsafe") for column, dtype in columns]
-
-
-def _decoded(index: Index[Any], places: Array) -> Iterable[tuple[Any, Index[Any], int]]:
-    return ((record, index, place) for place, record in zip(places, index.read(places), strict=True))
+def decoded(index: Index[Any], places: Array) -> Iterable[tuple[Any, Index[Any], int]]:
+    """Neighbours are asked for as a range, which remote and compressed files read far better."""
+    are_neighbours = len(places) > 0 and (np.diff(places) == 1).all()
+    records = index.read(range(places[0], places[-1] + 1) if are_neighbours else places)
+    return ((record, index, place) for place, record in zip(places, records, strict=True))
 
 
 def ids_in(record: Any) -> Any:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from corpuspipes._index.base import Array
-from corpuspipes._index.best_fit import ranges
+from corpuspipes._index.base import Array, ranges
 from corpuspipes._index.tokens import Integers
 
 

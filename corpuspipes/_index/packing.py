@@ -1,34 +1,33 @@
-"""Rows of a fixed number of tokens: consecutive windows, or whole documents placed by best fit."""
+"""Rows of a fixed number of tokens, and the windows that cut documents into them."""
 
-import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, islice, repeat
-from typing import Any, Literal, NamedTuple
+from itertools import accumulate, pairwise, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._index import documents
-from corpuspipes._index.base import Array, Index, Positions, by_chunk, grouped, named
-from corpuspipes._index.best_fit import best_fit, ranges
+from corpuspipes._index.base import Array, Index, Positions, by_chunk, grouped, ranges
 from corpuspipes._index.documents import IGNORED, Piece, Types
 from corpuspipes._index.iterators import infallible
+from corpuspipes._index.lengths import Measurer, unshuffled
 from corpuspipes._index.origins import Origins
-from corpuspipes._index.regrouping import Memo, Regrouped
-from corpuspipes._index.shuffling import within_fences
+from corpuspipes._index.regrouped import Regrouped
+from corpuspipes._index.runs import Run, Runs, runs_of
 from corpuspipes._index.tokens import IDS, Integers
 from corpuspipes._index.views import Slice
 
 Row = dict[str, Integers]
-Overflow = Literal["split", "truncate", "drop", "error"]
 
-_TOKENS_AT_ONCE = 1 << 20
+TOKENS_AT_ONCE = 1 << 20
 _ROWS_WORTH_NUMPY = 8
+_BLOCK_TOKENS, _BLOCK_ROWS = 1 << 19, 1024
 
 
-class _RowMaker:
+class RowMaker:
     """Makes rows. Padding has position 0 throughout, so that nothing is ever predicted from it or for it."""
 
     def __init__(self, size: int, pad: int | None, types: Types) -> None:
@@ -76,7 +75,7 @@ def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Ro
     """What `Windows` gives, from one pass over documents that need not seek."""
     maker, pieces, room, total = None, list[Piece](), size, 0
     for number, record in enumerate(source):
-        maker = maker or _RowMaker(size, pad, documents.types_in(record))
+        maker = maker or RowMaker(size, pad, documents.types_in(record))
         piece = documents.as_piece(record, source, number, maker.types)
         total += len(piece[0])
         while len(piece[0]) >= room:
@@ -90,39 +89,47 @@ def windows_of(source: Iterable[Any], size: int, pad: int | None) -> Iterator[Ro
         raise _nothing_left(total, size)
 
 
-class _Runs(NamedTuple):
-    runs: list[documents.Run]
-    starts: list[int]  # In tokens, and then the total.
-    maker: _RowMaker
-    fences: list[int]
+class _Layout(NamedTuple):
+    runs: Runs
+    maker: RowMaker
 
 
-class Windows(Regrouped[Row, _Runs]):
+class Windows(Regrouped[Row, _Layout]):
     """Row i is the tokens from `i * size` on, of all documents laid end to end."""
 
-    def __init__(self, source: Index[Any], memo: Memo, size: int, pad: int | None, stored: bool) -> None:
-        super().__init__(source, memo)
+    def __init__(self, source: Index[Any], measurer: Measurer, size: int, pad: int | None, stored: bool) -> None:
+        super().__init__(source, measurer)
         self.size, self.pad, self.stored = size, pad, stored
 
-    def _lay_out(self) -> _Runs:
-        runs = [run for run in documents.runs(self.source) if run.stop > run.start]
-        starts = [0, *accumulate(run.stop - run.start for run in runs)]
-        stretches = list(self.stretches())[:-1]
-        fences = accumulate(documents.count_tokens(Slice(self.source, *stretch)) for stretch in stretches)
-        maker = _RowMaker(self.size, self.pad, documents.types_of(self.source))
-        return _Runs(runs, starts, maker, [tokens // self.size for tokens in fences])
+    def _lay_out(self) -> _Layout:
+        types = documents.types_of(self.source)
+        return _Layout(runs_of(self.source, self.measurer, types), RowMaker(self.size, self.pad, types))
+
+    @cached_property
+    def _total(self) -> int:
+        plain = unshuffled(self.source)
+        return self.measurer.recall(plain, "total", lambda: self.measurer.total(plain))
 
     def __len__(self) -> int:
-        rows, rest = divmod(self.layout.starts[-1], self.size)
+        rows, rest = divmod(self._total, self.size)
         if rest and not rows and self.pad is None:
             raise _nothing_left(rest, self.size)
         return rows + (rest > 0 and self.pad is not None)
 
     def fences(self) -> Sequence[int]:
-        return sorted({*self.layout.fences} - {0, len(self)}) if self.fenced else ()
+        return self._fences if self.fenced else ()
+
+    @cached_property
+    def _fences(self) -> list[int]:
+        stretches = (Slice(self.source, *ends) for ends in pairwise([0, *self.source.fences()]))
+        tokens = accumulate(map(self.measurer.total, stretches))
+        return sorted({count // self.size for count in tokens} - {0, len(self)})
 
     def identity(self) -> object:
-        return ("pack", self.size, self.pad, self.layout.starts[-1], self.source.identity())
+        return ("pack", self.size, self.pad, self._total, self.source.identity())
+
+    def block_starts(self) -> Array:
+        return np.arange(0, len(self), min(-(-_BLOCK_TOKENS // self.size), _BLOCK_ROWS))
 
     def get(self, position: int) -> Row:
         maker = self.layout.maker
@@ -148,7 +155,7 @@ class Windows(Regrouped[Row, _Runs]):
         if len(positions) < _ROWS_WORTH_NUMPY or not self.stored:
             return (self.get(int(position)) for position in positions)
         # Enough rows to give each run a few, and otherwise few enough for the processor's cache.
-        tokens = min(max(_ROWS_WORTH_NUMPY * len(self.layout.runs) * self.size, 1 << 18), 4 * _TOKENS_AT_ONCE)
+        tokens = min(max(_ROWS_WORTH_NUMPY * len(self.layout.runs.starts) * self.size, 1 << 18), 4 * TOKENS_AT_ONCE)
         return by_chunk(positions, self._gather, -(-tokens // self.size))
 
     def _gather(self, positions: Array) -> Iterator[Row]:
@@ -160,30 +167,30 @@ class Windows(Regrouped[Row, _Runs]):
         fields["position_ids"] = np.subtract(maker.ramp, places, out=places)
         if maker.masks:
             fields["attention_mask"] = np.ones(shape, np.uint8)
-            last, tokens = divmod(self.layout.starts[-1], self.size)
+            last, tokens = divmod(self._total, self.size)
             fields["attention_mask"][positions == last, tokens:] = 0
         return infallible(map(dict, map(zip, repeat(tuple(fields)), zip(*fields.values(), strict=True))))
 
     def files_at(self, positions: Array) -> Array:
         """For each of these rows, the number of the stored run of tokens that it starts in."""
-        return self._bounds.searchsorted(positions * self.size, "right")
+        return self.layout.runs.starts.searchsorted(positions * self.size, "right")
 
     def fill(self, fields: Mapping[str, Any], rows: Array, positions: Array) -> list[Array]:
         """Copy the rows at `positions` into these `rows` of each field. Return where their documents start there."""
-        (runs, starts, _, _), size = self.layout, self.size
-        begins, bounds, cuts = positions * size, self._bounds, list[Array]()
+        (run_at, bounds), size = self.layout.runs, self.size
+        begins, cuts = positions * size, list[Array]()
         owners = bounds.searchsorted(begins, "right") - 1
-        owners[begins + size > bounds[owners + 1]] = len(runs)  # The rows that go on in the next run, or are short.
+        owners[begins + size > bounds[owners + 1]] = len(bounds)  # The rows that go on in the next run, or are short.
         for owner, which in grouped(owners):
-            if owner == len(runs) or len(which) < 3 or runs[owner].tokens.mapped() is None:
+            if owner == len(bounds) or len(which) < 3 or run_at(owner).tokens.mapped() is None:
                 for number, row in zip(rows[which].tolist(), map(self.get, positions[which].tolist()), strict=True):
                     for name, field in fields.items():
                         field[number] = row[name]
                     cuts.append(np.flatnonzero(row["position_ids"] == 0) + number * size)
                 continue
-            tokens, own = runs[owner].tokens, rows[which]
+            (tokens, start, _), own = run_at(owner), rows[which]
             offsets = tokens.offsets
-            firsts = (begins[which] + (runs[owner].start - starts[owner])).astype(offsets.dtype)
+            firsts = (begins[which] + (start - bounds[owner])).astype(offsets.dtype)
             for name, field in fields.items():  # numpy copies them from a map of the file.
                 flat = tokens.mapped(name)
                 assert flat is not None
@@ -193,10 +200,6 @@ class Windows(Regrouped[Row, _Runs]):
             cuts.append(np.repeat(own * size - firsts, counts) + offsets[ranges(following, counts)].astype(np.int64))
             tokens.mapped()  # Again, for a file that changed meanwhile.
         return cuts
-
-    @cached_property
-    def _bounds(self) -> Array:
-        return np.array(self.layout.starts)
 
     def locate(self, positions: Array) -> Origins:
         asked, held = list[int](), list[int]()
@@ -211,99 +214,13 @@ class Windows(Regrouped[Row, _Runs]):
     def __iter__(self) -> Iterator[Row]:
         return super().__iter__() if self.stored else windows_of(self.source, self.size, self.pad)
 
-    def _spans(self, position: int) -> list[tuple[documents.Run, int, int]]:
+    def _spans(self, position: int) -> list[tuple[Run, int, int]]:
         """The runs that a row reaches into, and which of their tokens it holds."""
-        runs, starts, _, _ = self.layout
-        at, left = position * self.size, self.size
-        number = bisect_right(starts, at) - 1
-        spans = []
-        while left and number < len(runs):
-            run = runs[number]
-            start = run.start + at - starts[number]
-            length = min(left, run.stop - start)
-            spans.append((run, start, start + length))
-            at, left, number = at + length, left - length, number + 1
+        run_at, starts = self.layout.runs.at, self.layout.runs.starts.data
+        at, stop, spans = position * self.size, min((position + 1) * self.size, starts[-1]), []
+        while at < stop:
+            number = bisect_right(starts, at) - 1
+            run, end = run_at(number), min(starts[number + 1], stop)
+            spans.append((run, run.start + at - starts[number], run.start + end - starts[number]))
+            at = end
         return spans
-
-
-class _Pieces(NamedTuple):
-    """Row i holds the pieces from `cuts[i]` to `cuts[i + 1]`. A piece is some tokens of one document."""
-
-    cuts: Array
-    documents: Array
-    starts: Array
-    sizes: Array
-    maker: _RowMaker
-    fences: list[int]
-
-
-class _Fitted(Regrouped[Row, _Pieces]):
-    def __init__(self, source: Index[Any], memo: Memo, size: int, pad: int, overflow: Overflow) -> None:
-        super().__init__(source, memo)
-        self.size, self.pad, self.overflow = size, pad, overflow
-
-    def _lay_out(self) -> _Pieces:
-        numbers, starts, sizes = self._cut(documents.lengths(self.source))
-        orders, counts = [], []
-        for stretch in self.stretches():
-            first, last = numbers.searchsorted(stretch)
-            order, count = best_fit(sizes[first:last], self.size)
-            orders.append(order + first)
-            counts.append(count)
-        order, cuts = np.concatenate(orders), np.concatenate([[0], *counts]).cumsum()
-        maker = _RowMaker(self.size, self.pad, documents.types_of(self.source))
-        return _Pieces(cuts, numbers[order], starts[order], sizes[order], maker, [*accumulate(map(len, counts))])
-
-    def _cut(self, lengths: Array) -> tuple[Array, Array, Array]:
-        """Each piece's document, start and size."""
-        if self.overflow == "split":
-            counts = -(-lengths // self.size)
-            numbers = np.repeat(np.arange(len(lengths)), counts)
-            starts = ranges(np.zeros_like(counts), counts) * self.size
-            return numbers, starts, np.minimum(lengths[numbers] - starts, self.size)
-        if self.overflow == "error" and len(long := np.flatnonzero(lengths > self.size)):
-            raise CorpusError(
-                f"{named(self.source, long[0])} has {lengths[long[0]]:,} tokens, and a row holds "
-                f'{self.size:,}. {len(long):,} documents are too long. Set overflow= to "split", "truncate" or "drop".'
-            )
-        if len(long := np.flatnonzero(lengths > self.size)):
-            lost = int((lengths[long] - self.size * (self.overflow == "truncate")).sum())
-            fate = "are cut short" if self.overflow == "truncate" else "are left out"
-            warnings.warn(f"{len(long):,} documents {fate}, which loses {lost:,} tokens.", stacklevel=2)
-        numbers = np.flatnonzero((lengths > 0) & ((lengths <= self.size) | (self.overflow == "truncate")))
-        return numbers, np.zeros_like(numbers), np.minimum(lengths[numbers], self.size)
-
-    def __len__(self) -> int:
-        return len(self.layout.cuts) - 1
-
-    def fences(self) -> Sequence[int]:
-        return sorted({*self.layout.fences} - {0, len(self)})
-
-    def identity(self) -> object:
-        return ("pack whole", self.size, self.pad, self.overflow, len(self), self.source.identity())
-
-    def get(self, position: int) -> Row:
-        return next(self._gather(np.array([position])))
-
-    def read(self, positions: Positions) -> Iterator[Row]:
-        return by_chunk(positions, self._gather, -(-_TOKENS_AT_ONCE // self.size))
-
-    def locate(self, positions: Array) -> Origins:
-        chosen, counts = self._chosen(positions)
-        return self.source.locate(self.layout.documents[chosen]).renumbered(np.repeat(np.arange(len(counts)), counts))
-
-    def _chosen(self, positions: Array) -> tuple[Array, Array]:
-        cuts = self.layout.cuts
-        counts = cuts[positions + 1] - cuts[positions]
-        return ranges(cuts[positions], counts), counts
-
-    def _gather(self, positions: Array) -> Iterator[Row]:
-        layout, (chosen, counts) = self.layout, self._chosen(positions)
-        wanted = layout.documents[chosen], layout.starts[chosen], layout.sizes[chosen]
-        found = iter(documents.pieces(self.source, *wanted, layout.maker.types))
-        return (layout.maker.row(islice(found, count)) for count in counts.tolist())
-
-
-def whole_documents(source: Index[Any], memo: Memo, size: int, pad: int, overflow: Overflow) -> Index[Row]:
-    """Best fit gives its rows sorted by length, which is no order to train in. So they get one fixed other order."""
-    return within_fences(_Fitted(source, memo, size, pad, overflow), seed=0)

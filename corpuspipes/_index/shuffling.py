@@ -2,18 +2,19 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Array, Index, Routed, grouped
-from corpuspipes._index.views import Slice
+from corpuspipes._index.views import Absent, Slice
 
 T = TypeVar("T")
 
+SPAN = 2048
 _ROUNDS = 6
 _LARGEST_TABLE = 4096
 _WORTH_NUMPY = 12
@@ -76,6 +77,12 @@ class Permuted(Routed[T]):
         return left * self.side + right
 
 
+def permutation(size: int, seed: int) -> Callable[[Array], Array]:
+    """Where a shuffle of so many records takes each position from."""
+    order = Permuted(Absent(size, "A permutation has only positions"), seed)
+    return lambda positions: order.route(positions)[1]
+
+
 class PermutedBetween(Routed[T]):
     """Each stretch between two fences is permuted by itself."""
 
@@ -83,6 +90,7 @@ class PermutedBetween(Routed[T]):
         self.made_from(source)
         self.source, self.seed, self.striped, self.laned = source, seed, False, False
         self._bounds = bounds = [0, *fences, len(source)]
+        self._searched = np.array(bounds)
         self._stretch = lru_cache(256)(
             lambda i: Permuted(Slice(source, *bounds[i : i + 2]), derive_seed(seed, "in", i))
         )
@@ -99,9 +107,46 @@ class PermutedBetween(Routed[T]):
 
     def route(self, positions: Array) -> tuple[None, Array]:
         places = np.empty_like(positions)
-        for number, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):
+        for number, which in grouped(self._searched.searchsorted(positions, "right") - 1):
             start = self._bounds[number]
             places[which] = start + self._stretch(number).route(positions[which] - start)[1]
+        return None, places
+
+
+class Spanned(Routed[T]):
+    """One global shuffle, which is the same for all seeds, is cut into spans. The seed permutes those, and each inside.
+
+    So what is summed over each span once serves for every epoch.
+    """
+
+    def __init__(self, records: Index[T], seed: int) -> None:
+        self.source, self.seed = Permuted(records, 0), seed
+        self.parts, self.chunk = (self.source,), records.chunk
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def identity(self) -> object:
+        return ("spans", self.seed, self.source.identity())
+
+    @cached_property
+    def order(self) -> Array:
+        count = -(-len(self) // SPAN)
+        return permutation(count, self.seed)(np.arange(count))
+
+    @cached_property
+    def bounds(self) -> Array:
+        return np.append(0, np.minimum(len(self) - self.order * SPAN, SPAN).cumsum())
+
+    def places(self, number: int) -> Array:
+        """Those in the source of the span that comes at this turn."""
+        size = int(self.bounds[number + 1] - self.bounds[number])
+        return permutation(size, derive_seed(self.seed, number))(np.arange(size)) + int(self.order[number]) * SPAN
+
+    def route(self, positions: Array) -> tuple[None, Array]:
+        places = np.empty_like(positions)
+        for number, which in grouped(self.bounds.searchsorted(positions, "right") - 1):
+            places[which] = self.places(number)[positions[which] - self.bounds[number]]
         return None, places
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, islice
 from typing import Any, NoReturn, TypeVar
 
@@ -116,7 +116,7 @@ class Concat(Routed[T]):
 
     def read(self, positions: Positions) -> Iterator[T]:
         if isinstance(positions, range):
-            runs = self._runs(positions)
+            runs = (part.read(run) for part, run in self.runs(positions))
             return joined(chain(list(islice(runs, 1)), runs))  # The first is asked for now: a remote one then starts.
         return super().read(positions)
 
@@ -132,18 +132,22 @@ class Concat(Routed[T]):
     def __iter__(self) -> Iterator[T]:
         return joined(self.parts)
 
-    def _runs(self, positions: range) -> Iterator[Iterator[T]]:
+    def runs(self, positions: range) -> Iterator[tuple[Index[T], range]]:
+        """The same positions in each part that has some."""
         while positions:
             owner = bisect_right(self._starts, positions.start) - 1
             start, stop = self._starts[owner : owner + 2]
             run = range(positions.start - start, min(positions.stop, stop) - start, positions.step)
-            yield self.parts[owner].read(run)
+            yield self.parts[owner], run
             positions = positions[len(run) :]
 
     def route(self, positions: Array) -> tuple[Array, Array]:
-        starts = np.array(self._starts, np.int64)
-        owners = np.searchsorted(starts, positions, "right") - 1
-        return owners, positions - starts[owners]
+        owners = self._searched.searchsorted(positions, "right") - 1
+        return owners, positions - self._searched[owners]
+
+    @cached_property
+    def _searched(self) -> Array:
+        return np.array(self._starts, np.int64)
 
     def fences(self) -> Sequence[int]:
         if not self.fenced:

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from corpuspipes._index.base import Array, Index
+from corpuspipes._index.blocks import PLAIN_BLOCK
 from corpuspipes._index.iterators import joined
 from corpuspipes._storage.files import File
 
@@ -15,7 +16,6 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 BLOCK_BYTES = 1 << 20
-_BLOCK_RECORDS = 1024
 
 
 class Leaf(Index[T_co]):
@@ -32,7 +32,11 @@ class Leaf(Index[T_co]):
 
     def block_starts(self) -> Array:
         """The first record of each run that is best read at once. It depends on the file's content alone."""
-        return np.arange(0, len(self), _BLOCK_RECORDS, dtype=np.int64)
+        return np.arange(0, len(self), PLAIN_BLOCK, dtype=np.int64)
+
+    def summary(self) -> tuple[int, str, int | None] | None:
+        """If it has `tokens`: their number, their type and, where that is known already, their checksum."""
+        return None
 
     def shortcut(self) -> Callable[[int], list[T_co]] | None:
         """A small stand-in for `get` that outlives the leaf. It gives a list of the record, or none if it fails."""

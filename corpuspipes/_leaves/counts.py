@@ -19,19 +19,20 @@ from corpuspipes._storage.atomic import writing
 from corpuspipes._storage.files import OWN_FOLDER, File
 
 
-class Row(msgspec.Struct, array_like=True, gc=False):
+class Row(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """It is compact, since there is one for every file."""
 
     mark: str  # A hash of the file's `mark`, or nothing if it has none.
     count: int
     blocks: str  # Their numbers of records, as in "3x1000 1x412".
     identity_text: str
+    tokens: tuple[int, str, int | None] | None = None  # As `Leaf.summary`.
 
     @classmethod
     def of(cls, leaf: Leaf[Any], file: File) -> "Row":
         sizes = np.diff(leaf.block_starts(), append=len(leaf)).tolist()
         blocks = " ".join(f"{len(list(run))}x{size}" for size, run in groupby(sizes))
-        return cls(_mark(file), len(leaf), sys.intern(blocks), _text(leaf.identity()))
+        return cls(_mark(file), len(leaf), sys.intern(blocks), _text(leaf.identity()), leaf.summary())
 
     def block_starts(self) -> Array:
         runs = np.array([run.split("x") for run in self.blocks.split()], np.int64).reshape(-1, 2)

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any, Generic, TypeVar
+from functools import cached_property, lru_cache, partial
+from typing import Any, Generic, TypeVar, cast
 from weakref import WeakSet
+
+import numpy as np
 
 from corpuspipes import _jobs
 from corpuspipes._bytes import opening
@@ -13,7 +15,7 @@ from corpuspipes._bytes.background import Started, side_by_side
 from corpuspipes._errors import FileChanged
 from corpuspipes._index.base import Array, Positions
 from corpuspipes._index.iterators import joined
-from corpuspipes._index.tokens import Tokens
+from corpuspipes._index.tokens import IDS, Integers, Tokens
 from corpuspipes._leaves.base import Leaf, Reader
 from corpuspipes._leaves.counts import Counts, Row
 from corpuspipes._storage.files import File
@@ -110,11 +112,41 @@ def _index(reader: Reader[Any], file: File) -> None:
     len(reader.open(file))
 
 
+class _Unopened(Tokens):
+    """A file's tokens, of which the stored counts tell enough to lay out rows."""
+
+    def __init__(self, shelf: Shelf[Any], number: int, total: int, dtype: str) -> None:
+        self._shelf, self._number, self._total, self._dtype = shelf, number, total, np.dtype(dtype)
+
+    @cached_property
+    def _opened(self) -> Tokens:
+        return cast(Tokens, self._shelf.counted_leaf(self._number).tokens())
+
+    @property
+    def total(self) -> int:
+        return self._total
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def offsets(self) -> Integers:
+        return self._opened.offsets
+
+    def read(self, start: int, stop: int) -> Integers:
+        return self._opened.read(start, stop)
+
+    def mapped(self, name: str = IDS) -> Integers | None:
+        return self._opened.mapped(name)
+
+
 class Shard(Leaf[T]):
     """Stands for one file's leaf, and opens it only to read."""
 
     def __init__(self, shelf: Shelf[T], number: int) -> None:
         self._shelf, self._number = shelf, number
+        self._tokens: Tokens | None = None
 
     def __len__(self) -> int:
         return self._shelf.rows()[self._number].count
@@ -136,7 +168,12 @@ class Shard(Leaf[T]):
         return self._untouched().label()
 
     def tokens(self) -> Tokens | None:
-        return self._shelf.leaf(self._number).tokens()
+        summary = self.summary()
+        self._tokens = self._tokens or (summary and _Unopened(self._shelf, self._number, *summary[:2]))
+        return self._tokens
+
+    def summary(self) -> tuple[int, str, int | None] | None:
+        return self._shelf.rows()[self._number].tokens
 
     def column(self, name: str | int) -> Any:
         return self._shelf.counted_leaf(self._number).column(name)

@@ -13,11 +13,11 @@ from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index
 from corpuspipes._index.bucketing import Buckets, within_pools
 from corpuspipes._index.iterators import joined
-from corpuspipes._index.regrouping import Memo
+from corpuspipes._index.lengths import Memo
 from corpuspipes._ops.base import Node, Op, Origin, Sees
 from corpuspipes._ops.mapping import Alias, MapBatches, in_lists
 from corpuspipes._ops.ordering import PoolShuffle, Shuffle
-from corpuspipes._ops.packing import draws_anew, shuffles_a_choice, stores_lengths
+from corpuspipes._ops.packing import draws_anew, measurer_of, shuffles_a_choice, stores_lengths
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.wording import call
 
@@ -119,7 +119,9 @@ class Bucket(Op):
 
     def open(self, node: Node, epoch: Epoch) -> Index[Any]:
         (source,) = node.inputs
-        buckets = Buckets(source.open(epoch), self.memo, self.batch_size, self.max_tokens, self.pool(source))
+        buckets = Buckets(
+            source.open(epoch), measurer_of(source, self.memo), self.batch_size, self.max_tokens, self.pool(source)
+        )
         seed = epoch.seed_for(node) if self.shuffle else None
         return buckets if seed is None else within_pools(buckets, seed)
 

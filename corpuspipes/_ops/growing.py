@@ -1,27 +1,17 @@
 """A tree over only some of its files: those that it had earlier in a run, or those that are new."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from corpuspipes._errors import StateError
-from corpuspipes._index.base import Index
 from corpuspipes._ops import batching, cutting, joining, ordering
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.packing import Pack
-from corpuspipes._ops.sources import Load, Read, Source
+from corpuspipes._ops.sources import Load, Read, Some
 
 Chosen = Mapping[Op, Sequence[int]]  # For each source, the numbers of some of its files.
 
 # Over more files, these give what they gave and what they make of the new ones. `pack` then cuts other rows of them.
 _ADDING = ordering.KeepsAll | cutting.EvenShards | joining.Cycle | batching.Bucket | Pack
-
-
-class Some(Source):
-    def __init__(self, whole: Read | Load, numbers: Sequence[int]) -> None:
-        self.whole, self.numbers, self.name, self.holds_tokens = whole, numbers, whole.name, whole.holds_tokens
-
-    def index(self) -> Index[Any]:  # type: ignore[override]
-        return self.whole.some(self.numbers)
 
 
 def listings(tree: Node) -> list[Read | Load]:

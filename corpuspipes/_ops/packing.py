@@ -3,21 +3,31 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, get_args
 
 from corpuspipes._arguments import at_least, one_of
 from corpuspipes._errors import CorpusError
+from corpuspipes._index import lengths
 from corpuspipes._index.base import Index
-from corpuspipes._index.packing import Overflow, Row, Windows, whole_documents, windows_of
-from corpuspipes._index.regrouping import Memo
-from corpuspipes._index.shuffling import within_fences
+from corpuspipes._index.fitting import Overflow, whole_documents
+from corpuspipes._index.lengths import Measurer, Memo
+from corpuspipes._index.packing import Row, Windows, windows_of
+from corpuspipes._index.shuffling import Permuted, Spanned, within_fences
 from corpuspipes._ops.base import Node, Op, Origin, Sees
 from corpuspipes._ops.freezing import reordering
+from corpuspipes._ops.places import kept_array
+from corpuspipes._ops.shard import Epoch
 
 
 def stores_lengths(tree: Node) -> bool:
     """Whether all its records are stored token documents, which nothing has changed since. It opens nothing."""
     return all(node.op.origin is Origin.MOVED if node.inputs else node.op.holds_tokens for node in tree.walk())
+
+
+def measurer_of(tree: Node, memo: Memo) -> Measurer:
+    room = 6 + 2 * sum(len(node.inputs[1:]) for node in tree.walk())  # For two epochs of each source.
+    return Measurer(memo, room, partial(kept_array, tree) if stores_lengths(tree) else None)
 
 
 def draws_anew(tree: Node) -> bool:
@@ -68,7 +78,15 @@ class Pack(Op):
     def stream(self, records: Iterator[Any]) -> Iterator[Row]:
         return windows_of(records, self.size, None if self.drop_last else self.pad or 0)
 
-    def index(self, source: Index[Any]) -> Index[Row]:
+    def open(self, node: Node, epoch: Epoch) -> Index[Row]:
+        source = (tree := node.inputs[0]).open(epoch)
+        if self.stored and not self.whole and isinstance(source, Permuted) and len(source) > lengths.MANY:
+            is_new_each_epoch = epoch.seed is not None and tree in reordering(tree)
+            source = Spanned(source.source, source.seed) if is_new_each_epoch else source
+        return self.rows_of(source, node)
+
+    def rows_of(self, source: Index[Any], node: Node) -> Index[Row]:
+        measurer = measurer_of(node.inputs[0], self.memo)
         if self.whole:
-            return whole_documents(source, self.memo, self.size, self.pad or 0, self.overflow)
-        return Windows(source, self.memo, self.size, None if self.drop_last else self.pad or 0, self.stored)
+            return whole_documents(source, measurer, self.size, self.pad or 0, self.overflow)
+        return Windows(source, measurer, self.size, None if self.drop_last else self.pad or 0, self.stored)

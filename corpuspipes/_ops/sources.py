@@ -115,7 +115,12 @@ class Read(Source):
             self._pin = _versions(self._listed)
 
     def seal(self) -> Sequence[int]:
-        return side_by_side(checksum_of, list(self.listed())) if self.seals else ()
+        if not self.seals:
+            return ()
+        noted = [summary and summary[2] for summary in (leaf.summary() for leaf in self.corpus().parts)]
+        unknown = [file for file, crc in zip(self.listed(), noted, strict=True) if crc is None]
+        taken = iter(side_by_side(checksum_of, unknown))
+        return [next(taken) if crc is None else crc for crc in noted]
 
     def name_of(self, file: File) -> str:
         """In a recipe."""
@@ -208,6 +213,16 @@ class Load(Source):
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_opened": None}
+
+
+class Some(Source):
+    """Some of the files of a source, or of its saved parts."""
+
+    def __init__(self, whole: Read | Load, numbers: Sequence[int]) -> None:
+        self.whole, self.numbers, self.name, self.holds_tokens = whole, numbers, whole.name, whole.holds_tokens
+
+    def index(self) -> Index[Any]:  # type: ignore[override]
+        return self.whole.some(self.numbers)
 
 
 class Spool(Source):

@@ -11,10 +11,10 @@ import numpy as np
 from corpuspipes._errors import CorpusError
 from corpuspipes._index import documents
 from corpuspipes._index.base import Array, grouped
+from corpuspipes._index.lengths import Memo
 from corpuspipes._index.origins import Origins, origins_if_kept
-from corpuspipes._index.views import Slice
 from corpuspipes._ops.base import Node
-from corpuspipes._ops.packing import stores_lengths
+from corpuspipes._ops.packing import measurer_of, stores_lengths
 from corpuspipes._ops.shard import ShardSpec
 from corpuspipes._ops.sources import Load
 from corpuspipes._ops.tokenizing import Field, column_of
@@ -24,7 +24,6 @@ from corpuspipes._saving.piece import Pace
 from corpuspipes._saving.stages import Flows, flows_by_length, stages_of, written_stages
 
 _QUANTILES = {"min": 0, "1%": 1, "10%": 10, "25%": 25, "50%": 50, "75%": 75, "90%": 90, "99%": 99, "max": 100}
-_STORED_AT_ONCE = 1 << 17
 
 
 class _Tally:
@@ -77,9 +76,8 @@ def report_of(tree: Node, seed: int, text: Field | None) -> Report:
 def _measure_stored(tree: Node, seed: int, tally: _Tally) -> Flows:
     index = tree.open(ShardSpec.of(seed).epoch)
     tally.units.add("tokens")
-    for start in range(0, len(index), _STORED_AT_ONCE):
-        some = Slice(index, start, start + _STORED_AT_ONCE)
-        tally.add(documents.lengths(some), origins_if_kept(some.locate, np.arange(len(some))))
+    for start, lengths in measurer_of(tree, Memo()).chunks(index):
+        tally.add(lengths, origins_if_kept(index.locate, start + np.arange(len(lengths))))
     nodes = written_stages(tree)
     flows = flows_by_length(node for node in nodes if node.seeks)
     return {number: flows[node.op] for number, node in enumerate(nodes) if node.op in flows}

@@ -10,23 +10,21 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from corpuspipes._bytes.opening import fixed, is_slow_to_seek
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.iterators import joined
-from corpuspipes._leaves.saved.manifest import MANIFEST, Cut
+from corpuspipes._leaves.saved.manifest import Cut
 from corpuspipes._leaves.shards import pinned
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.by_files import ByFiles, file_order
 from corpuspipes._ops.cutting import Skip, Take, Window
-from corpuspipes._ops.growing import Some
 from corpuspipes._ops.joining import Concat
 from corpuspipes._ops.keeping import Kept, file_in
 from corpuspipes._ops.ordering import Shuffle
 from corpuspipes._ops.shard import ShardSpec
-from corpuspipes._ops.sources import Load, OneFile, Read, Spool
+from corpuspipes._ops.sources import OneFile, Read
 from corpuspipes._ops.tokenizing import Tokenize
 from corpuspipes._saving.piece import Piece
 from corpuspipes._saving.stages import written_stages
@@ -197,19 +195,6 @@ class Pieces:
         for read in _reads(node):  # It may hold a replaced file open. A copy looks again, and then raises.
             copy.copy(read).index()
         return node
-
-
-def paths_in(tree: Node) -> list[Path]:
-    """The local files that its records come from."""
-    ops, paths = [node.op for node in tree.walk()], list[Path]()
-    for op in ops:
-        ops += [node.op for node in op.tree.walk()] if isinstance(op, Spool) and op.tree else []
-        source = op.files if isinstance(op, ByFiles) else op.whole if isinstance(op, Some) else op
-        if isinstance(source, Read):
-            paths += [path for file in source.listed() for path in file.users_paths()]
-        elif isinstance(source, Load):
-            paths.append(source.site.local / MANIFEST)
-    return paths
 
 
 def _is_files(tree: Node) -> bool:

@@ -20,9 +20,9 @@ from corpuspipes._leaves.saved.leaf import missing_part
 from corpuspipes._leaves.saved.manifest import FORMAT, MANIFEST, OWN, RECIPE, Manifest, Recipe, Sample, Stage
 from corpuspipes._leaves.saved.sites import Bucket, Site
 from corpuspipes._ops.base import Node
+from corpuspipes._ops.places import paths_in
 from corpuspipes._saving.chain import Chain, Places, Spelling
 from corpuspipes._saving.code import hashes_of
-from corpuspipes._saving.cutting import paths_in
 from corpuspipes._saving.guard import require_version, to_sample
 from corpuspipes._saving.job import Done, Job, done, is_published, still_gives
 from corpuspipes._saving.stages import stages_of, summed

@@ -129,7 +129,7 @@ class Tracer:
             self._reported = error
             raise
         except Exception as error:
-            self._fail(error, (next(numbers),))
+            self._fail(error, (next(numbers),) if self._free > first else ())
         if self._free == first + _ROOM:
             self._free = next(numbers)
             if (file := file_in(node)) and published(file).is_remote:

@@ -10,12 +10,11 @@ from corpuspipes._errors import CorpusError
 from corpuspipes._ops.base import Node, Op, Sees
 from corpuspipes._ops.cutting import Take
 from corpuspipes._ops.freezing import Frozen, cut_of
-from corpuspipes._ops.growing import Some
 from corpuspipes._ops.joining import Concat
 from corpuspipes._ops.keeping import Kept, Selection, file_in
 from corpuspipes._ops.mapping import Alias, Filter, MapOneToOne
 from corpuspipes._ops.shard import Run
-from corpuspipes._ops.sources import Load, OneFile, Read
+from corpuspipes._ops.sources import Load, OneFile, Read, Some
 from corpuspipes._ops.spelling import Speller
 from corpuspipes._saving.cutting import RECORD_BYTES
 from corpuspipes._saving.recipe import steps_of

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
@@ -19,11 +18,12 @@ from corpuspipes._index.masked import ROW
 from corpuspipes._ops.base import Node, Op
 from corpuspipes._ops.joining import concatenated
 from corpuspipes._ops.keeping import Flow, Kept, MaskNotes, Match, Selection, mask_at
+from corpuspipes._ops.places import cache_folder, paths_in
 from corpuspipes._ops.shard import Epoch, Run
 from corpuspipes._ops.sources import Read
 from corpuspipes._ops.spelling import Speller
 from corpuspipes._saving.code import hashes_of
-from corpuspipes._saving.cutting import Section, paths_in
+from corpuspipes._saving.cutting import Section
 from corpuspipes._saving.guard import require_version, to_sample
 from corpuspipes._saving.piece import Piece
 from corpuspipes._saving.stages import flows_by_length
@@ -31,9 +31,8 @@ from corpuspipes._selecting.branches import branches_of, ranges_of
 from corpuspipes._selecting.job import Done, Job
 from corpuspipes._selecting.leaks import NO_TEST, Leaks
 from corpuspipes._selecting.rule import Hashes, Keeps, Rule, Work, in_pieces
-from corpuspipes._storage.atomic import locked
+from corpuspipes._storage.atomic import locked, unlike
 from corpuspipes._storage.cache import place_for
-from corpuspipes._storage.caching import default_folder
 from corpuspipes._storage.rows import Rows, store
 from corpuspipes._storage.scratch import scratch
 
@@ -69,8 +68,7 @@ class Selector:
         parts = [branch.parts(run, speller) for branch in self.branches]
         self.spans = [range(*ends) for ends in pairwise([0, *accumulate(map(len, parts))])]
         shared = [rule.hashing(), speller.text(rule.chooser), version, hashes_of(speller.functions)]
-        reads = (node.op.listed() for node in tree.walk() if isinstance(node.op, Read))
-        self.folder = next((file.folder for files in reads for file in files), default_folder())
+        self.folder = cache_folder(tree)
         if speller.unknown and version is None and not rule.needs_version:
             self.folder, shared = scratch.folder(), [uuid.uuid4().hex]
             scratch.claim()
@@ -84,7 +82,7 @@ class Selector:
             for node, key in own
         ]
         keys = [part.key for part in self.parts], Speller().call(rule.name, [], rule.options)
-        self.work = Work(place_for(self.folder, f"{rule.name}.mask", keys), _unlike(paths_in(tree)), workers, executor)
+        self.work = Work(place_for(self.folder, f"{rule.name}.mask", keys), unlike(paths_in(tree)), workers, executor)
 
     def selected(self) -> Node:
         if mask := mask_at(self.work.result):
@@ -109,7 +107,7 @@ class Selector:
         section, key = self.parts[number]
         piece = Piece(section.tree(start, stop), True, 0, None, {op: n for n, op in enumerate(section.ops)})
         path = place_for(self.folder, f"{self.rule.name}.hashes", key, start, stop)
-        return Job(piece, self.rule, path, _unlike(paths_in(section.source)), f"{key} {start}")
+        return Job(piece, self.rule, path, paths_in(section.source), f"{key} {start}")
 
     def _compare(self, samples: list[tuple[int, int, int | None, str]]) -> None:
         for part, start, stop, sample in to_sample(samples) if self.check else ():
@@ -181,12 +179,6 @@ class Selector:
                 origins = index.locate(start + found["place"]).lists(len(found))
                 for (first, *_), test in zip(origins, found["hash"].tolist(), strict=True):
                     yield Match(*first, test, self.rule.tests[test])
-
-
-def _unlike(paths: Iterable[Path]) -> list[Path]:
-    """One for each way in which these may be read."""
-    found = {path: path.stat() for path in paths if path.exists()}
-    return list({(status.st_mode, status.st_gid): path for path, status in found.items()}.values())
 
 
 def _bits(hashed: list[_Hashed], keeps: Keeps, marks: list[int]) -> Iterator[NDArray[np.bool_]]:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from corpuspipes._errors import CorpusError
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import grouped
-from corpuspipes._index.shuffling import Permuted, scramble
-from corpuspipes._index.views import Absent
+from corpuspipes._index.shuffling import permutation, scramble
 from corpuspipes._ops.cutting import Draws
 from corpuspipes._ops.mapping import Filter
 from corpuspipes._selecting.duplicates import hashes_of
@@ -99,8 +98,7 @@ class Stratified(_Split):
         def keeps(start: int, labels: NDArray[Any]) -> NDArray[np.bool_]:
             kept = np.empty(len(labels), bool)
             for label, which in grouped(labels):
-                order = Permuted(Absent(totals[label], "A label"), derive_seed(self._seed, label))
-                ranks = order.route(seen[label] + np.arange(len(which)))[1]
+                ranks = permutation(totals[label], derive_seed(self._seed, label))(seen[label] + np.arange(len(which)))
                 kept[which] = (stretches[label].start <= ranks) & (ranks < stretches[label].stop)
                 seen[label] += len(which)
             return kept

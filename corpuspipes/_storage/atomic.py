@@ -109,6 +109,12 @@ def _acquire(file: BinaryIO, target: Path) -> None:
         time.sleep(0.02)
 
 
+def unlike(sources: Iterable[Path]) -> list[Path]:
+    """One for each way in which these may be read, which is all that `writing` asks of them."""
+    found = {path: path.stat() for path in sources if path.exists()}
+    return list({(status.st_mode, status.st_gid): path for path, status in found.items()}.values())
+
+
 def _mode_for(folder: Path, sources: Iterable[Path]) -> int:
     mode = 0o666
     for source in sources:

@@ -155,7 +155,7 @@ def load(
     Args:
         folder: The folder that was given to `save`, or a copy of it. It may be at a URL, such as s3:// or https://.
         storage_options: For a URL, as for `files`.
-        index_dir: Where what is fetched from a URL is kept. By default that is the cache.
+        index_dir: Where what is fetched from a URL, or worked out for packing, is kept. By default that is the cache.
         cache_limit: How much may be kept there, as for `files`.
 
     Example:

@@ -18,9 +18,11 @@ from corpuspipes._arguments import asserted, at_least, checked_function, one_of
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import Index, origins_of
 from corpuspipes._index.columns import column
-from corpuspipes._index.documents import count_listed_tokens, count_tokens
+from corpuspipes._index.documents import count_listed_tokens
+from corpuspipes._index.fitting import Overflow
 from corpuspipes._index.graph import fingerprint
-from corpuspipes._index.packing import Overflow, Row
+from corpuspipes._index.lengths import Memo
+from corpuspipes._index.packing import Row
 from corpuspipes._leaves.saved.sites import site_of
 from corpuspipes._ops import batching, cutting, joining, mapping, ordering
 from corpuspipes._ops.base import BUFFER, DropOrPad, Node, Op
@@ -29,7 +31,7 @@ from corpuspipes._ops.chats import Chats
 from corpuspipes._ops.fixed_order import FixedOrder
 from corpuspipes._ops.freezing import cut_of, unfrozen
 from corpuspipes._ops.keeping import Match, selections_in
-from corpuspipes._ops.packing import Pack
+from corpuspipes._ops.packing import Pack, measurer_of
 from corpuspipes._ops.shard import Epoch, ShardSpec
 from corpuspipes._ops.sources import Load, Spool
 from corpuspipes._ops.tokenizing import Field, Keep, Texts, Tokenize
@@ -758,7 +760,7 @@ class Pipe(BasePipe[T_co]):
             return self.__getattr__("num_tokens")
         shard = ShardSpec.of(self._settings.seed or 0)
         if self._tree.seeks:
-            return count_tokens(self._tree.open(shard.epoch))
+            return measurer_of(self._tree, Memo()).total(self._tree.open(shard.epoch))
         return count_listed_tokens(self._tree.read(shard))
 
     @form

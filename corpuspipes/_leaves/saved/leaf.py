@@ -10,6 +10,7 @@ import numpy as np
 from corpuspipes._errors import CorpusError, FileChanged
 from corpuspipes._hashing import digest
 from corpuspipes._index.base import Array, Index, Notice, Positions
+from corpuspipes._index.blocks import PLAIN_BLOCK
 from corpuspipes._index.columns import as_array
 from corpuspipes._index.iterators import joined
 from corpuspipes._index.origins import Origins
@@ -23,7 +24,6 @@ from corpuspipes._leaves.saved.sites import Bucket, Disk, Site
 from corpuspipes._storage.stores import NotThere
 
 _DECODED_AT_ONCE = 1 << 18  # Bytes
-_BLOCK_RECORDS = 1024
 _SHUFFLE_COST = (
     "A global shuffle over a remote folder that is larger than cache_limit= fetches it over and over. Use "
     'shuffle(by="blocks") on the pipe, and no shuffle=True on the loader.'
@@ -58,7 +58,7 @@ class BatchLeaf(Index[Any]):
         return str(self.opener.site)
 
     def block_starts(self) -> Array:
-        return np.arange(0, len(self), _BLOCK_RECORDS)
+        return np.arange(0, len(self), PLAIN_BLOCK)
 
     @property
     def array(self) -> Any:

@@ -29,6 +29,7 @@ Stored = TypeVar("Stored", Manifest, Recipe)
 
 class Site(ABC):
     local: Path  # For locks, and for parts that are being written.
+    caching: Caching
 
     def stored(self, name: str, kind: type[Stored]) -> Stored | None:
         return None if (data := self.read(name)) is None else decoded(data, kind, f"{self}/{name}")
@@ -74,12 +75,12 @@ def site_of(folder: str | os.PathLike[str], options: Mapping[str, Any] | None, c
         return Bucket(url, dict(options or {}), caching)
     if options:
         raise ValueError(f"storage_options= is for a folder at a URL, and {url} is on a disk")
-    return Disk(absolute(folder))
+    return Disk(absolute(folder), caching)
 
 
 class Disk(Site):
-    def __init__(self, path: Path) -> None:
-        self.local = path
+    def __init__(self, path: Path, caching: Caching) -> None:
+        self.local, self.caching = path, caching
 
     def __str__(self) -> str:
         return str(self.local)

@@ -15,6 +15,7 @@ from corpuspipes._index.base import Array
 T = TypeVar("T")
 
 HEAD = 8192  # Bytes, which hold any header and some tokens.
+NPY_HEADER = 128  # Bytes, for a flat array of any length.
 
 _AT_ONCE = 1 << 22
 _LLM_C = {struct.pack("<ii", 20240520, 1): "<u2", struct.pack("<ii", 20240801, 7): "<u4"}
@@ -132,7 +133,7 @@ class FindDocuments:
         return ("token offsets", 1, self.dtype, self.eos, *[self.bos] * (self.bos is not None))
 
     def __call__(self, inputs: Sequence[Path], output: BinaryIO) -> None:
-        def header(count: int) -> None:  # numpy pads it to one size, whatever the count.
+        def header(count: int) -> None:
             np.lib.format.write_array_header_1_0(output, {"descr": "<i8", "fortran_order": False, "shape": (count,)})
 
         pieces, index = pieces_and_index(inputs)

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from corpuspipes._bytes.handles import pooled
 from corpuspipes._bytes.local import LocalBytes
-from corpuspipes._errors import ParseError, changed
+from corpuspipes._errors import ParseError
 from corpuspipes._index.base import Array, Positions
 from corpuspipes._index.tokens import IDS, Integers, Tokens
-from corpuspipes._leaves.base import Leaf
-from corpuspipes._leaves.tokens.layouts import HEAD, FindDocuments, layout_of, pieces_and_index
+from corpuspipes._leaves.base import Leaf, even_blocks
+from corpuspipes._leaves.tokens.layouts import HEAD, NPY_HEADER, FindDocuments, layout_of, pieces_and_index
 from corpuspipes._storage import signatures
 from corpuspipes._storage.files import Derived, File, UserFile
 from corpuspipes._storage.filtered import published
@@ -33,6 +32,7 @@ class TokenReader:
     eos: int | None = None
     strict: bool = field(default=True, compare=False, repr=False)  # It changes no record.
     bos: int | None = field(default=None, repr=False)  # Each file's key has it.
+    blocks: str = field(default="by size", init=False)  # It keys the stored counts, which list them.
 
     def with_documents(self, files: Iterable[File]) -> Iterator[File]:
         """Each file of tokens or, where it holds documents, the file of their offsets that is made from it."""
@@ -123,6 +123,13 @@ class TokenFile(Leaf[list[int]]):
     def identity(self) -> object:
         return ("tokens", self.tokens().total, len(self), *self.tokens().samples)
 
+    def block_starts(self) -> Array:
+        return even_blocks(len(self), self.tokens().total * self.tokens().dtype.itemsize)
+
+    def summary(self) -> tuple[int, str, int | None]:
+        tokens = self.tokens()  # Finding the documents has taken the checksums.
+        return tokens.total, tokens.dtype.str, None if self._offsets is None else checksum_of(self._offsets)
+
     def get(self, position: int) -> list[int]:
         tokens = self.tokens()
         start, stop = tokens.offsets[position : position + 2].tolist()
@@ -141,15 +148,16 @@ class TokenFile(Leaf[list[int]]):
 class _Opened(Tokens):
     def __init__(self, inputs: tuple[File, ...], offsets: File | None, dtype: str | None, strict: bool) -> None:
         pieces, index = pieces_and_index([file.fetch() for file in inputs])
-        self._pieces, self._file = list(map(LocalBytes, pieces)), offsets
+        self._pieces = list(map(LocalBytes, pieces))
         self._starts = list(accumulate((piece.size for piece in self._pieces), initial=0))
         for piece, file in zip(self._pieces, inputs, strict=False):
             signatures.refuse_pointer(piece.read(0, signatures.HEAD_BYTES), file)
         head, beside = self._pieces[0].read(0, HEAD), index.path if index else None
         self._layout = layout_of(inputs[0].label(), head, self._starts[-1], dtype, beside, strict)
-        self._made = offsets and offsets.fetch()
+        made = offsets.fetch() if offsets else None
+        self._offsets = LocalBytes(made) if made else None
         self.count = len(self.offsets) - 1
-        self.samples = [file.stamp.sample for file in (*pieces, self._made) if file]
+        self.samples = [file.stamp.sample for file in (*pieces, made) if file]
 
     @property
     def total(self) -> int:
@@ -161,7 +169,9 @@ class _Opened(Tokens):
 
     @property
     def offsets(self) -> Array:
-        return self._stored_offsets if self._file else np.array([0, self.total] if self.total else [0])
+        if self._offsets is None:
+            return np.array([0, self.total] if self.total else [0])
+        return np.frombuffer(self._offsets.mapped(), "<i8", offset=NPY_HEADER)
 
     def read(self, start: int, stop: int) -> Integers:
         dtype, first, _ = self._layout
@@ -174,12 +184,3 @@ class _Opened(Tokens):
         if len(self._pieces) > 1:
             return None
         return np.frombuffer(self._pieces[0].mapped(), self.dtype, self.total, self._layout.first)
-
-    @pooled
-    def _stored_offsets(self) -> Array:
-        assert self._file
-        assert self._made
-        found = self._file.fetch()
-        if found.origin != self._made.origin:
-            raise changed(self._file.label())
-        return np.asarray(np.load(found.path, mmap_mode="r"))
