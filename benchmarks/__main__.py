@@ -15,6 +15,7 @@ from benchmarks import (
     changing,
     cleaning,
     corpora,
+    growth,
     hub,
     loaders,
     report,
@@ -22,13 +23,27 @@ from benchmarks import (
     scale,
     tokenising,
     tokens,
+    trillion,
     vectors,
 )
 
 # A case takes an empty folder and the fraction of its usual data, and gives rows.
 CASES = {
     name: case
-    for module in (cases, loaders, corpora, blocks, tokenising, saving, tokens, changing, cleaning, hub, vectors)
+    for module in (
+        cases,
+        loaders,
+        corpora,
+        blocks,
+        tokenising,
+        saving,
+        tokens,
+        changing,
+        cleaning,
+        growth,
+        hub,
+        vectors,
+    )
     for name, case in module.CASES.items()
 }
 
@@ -40,6 +55,9 @@ def _arguments():
     parser.add_argument("--targets", action="store_true", help="print the table once more, with each row's target")
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     parser.add_argument("--scale", action="store_true", help="run on 1.4 billion lines instead (16 GB of disk)")
+    parser.add_argument(
+        "--trillion", action="store_true", help="time first batches of up to 1e12 tokens (40 GB of disk)"
+    )
     parser.add_argument("--folder", help="where a case keeps its data (default: the temporary folder)")
     return parser.parse_args()
 
@@ -64,9 +82,9 @@ def main():
     warnings.simplefilter("ignore")
     for variable in ("CORPUSPIPES_MIRROR", "CORPUSPIPES_OFFLINE"):  # Datasets are downloaded from loopback.
         os.environ.pop(variable, None)
-    if arguments.scale:
+    if arguments.scale or arguments.trillion:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            print(scale.table(Path(folder), arguments.fraction))
+            print((scale if arguments.scale else trillion).table(Path(folder), arguments.fraction))
         return
     results = {name: _run(name, arguments) for name in arguments.only}
     rows = [row for found, _ in results.values() for row in found]

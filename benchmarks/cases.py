@@ -71,7 +71,8 @@ class Cases:
             "torchtext": Reader(lambda: self.torchtext.EnWik9(self.root), target=20),
             "a bare loop": Reader(lambda: peers.bare_lines(path), target=1 / 1.3),
             f"{HF} by row": Reader(lambda: table, dict.values),
-            f"{HF} `iter(1000)`": Reader(lambda: table.iter(1000), lambda batch: batch["text"], 0.6),
+            f"{HF} `iter(1000)`": Reader(lambda: table.iter(1000), lambda batch: batch["text"], 0.8),
+            "only making the strings": Reader(lambda: (block.decode().split("\n") for block in blocks), iter),
         }
         return race("Lines in order", readers)
 

@@ -15,8 +15,11 @@ def in_order(folder, fraction):
     path = data.lines(folder / "saved-lines.txt", int(1e6 * fraction))
     table = peers.hugging_face().from_text(str(path), cache_dir=str(cache))
     saved = cp.files(path, index_dir=cache).read_lines().save(cache / "lines", workers=2)
-    theirs = Reader(lambda: table.iter(1000), lambda batch: batch["text"], target=1)
-    rows += race("Lines in order, saved", {OURS: Reader(lambda: saved), f"{HF} `iter(1000)`": theirs})
+    theirs = Reader(lambda: table.iter(1000), lambda batch: batch["text"], target=1.3)
+    texts = table.data.column(0).combine_chunks()
+    bare = Reader(lambda: (texts[at : at + 2500].to_pylist() for at in range(0, len(texts), 2500)), iter)
+    readers = {OURS: Reader(lambda: saved), f"{HF} `iter(1000)`": theirs, "only making the strings": bare}
+    rows += race("Lines in order, saved", readers)
 
     path = data.news(folder / "saved-news.csv", int(4e5 * fraction))
     table = peers.hugging_face_news(path, cache)

@@ -282,11 +282,11 @@ def _blocks_as_they_were(index: Any) -> Blocks:
 
 
 class _BlocksByStorage(BlockShuffled[Any]):
-    def __init__(self, source: Index[Any], seed: int, window: int, blocks: Blocks) -> None:
-        super().__init__(source, seed, window, blocks_of(source, _blocks_as_they_were))
+    def __init__(self, source: Index[Any], seed: int, window: int, blocks: object) -> None:
+        super().__init__(source, seed, window, partial(blocks_of, own=_blocks_as_they_were))
 
     def identity(self) -> object:
-        return ("blocks", self.seed, self.window, len(self._starts), self.source.identity())
+        return ("blocks", self.seed, self.window, len(self.layout.starts), self.source.identity())
 
 
 class _UncheckedTexts(Encoder):

@@ -2,14 +2,17 @@ import hashlib
 import io
 import multiprocessing
 import os
+import re
+import resource
 import runpy
+import signal
 import subprocess
 import sys
 import tarfile
 import tempfile
 import traceback
 import zipfile
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -142,3 +145,22 @@ def added_memory(function):
         return tracemalloc.get_traced_memory()[1]
 
     return Child(measure).result()
+
+
+@contextmanager
+def capped(room=10**9, seconds=20):
+    """The system refuses this process more memory, and a hang becomes an error."""
+
+    def hang(*_):
+        raise KeyboardInterrupt("It hangs")
+
+    used = int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+    limits, handler = resource.getrlimit(resource.RLIMIT_DATA), signal.signal(signal.SIGVTALRM, hang)
+    resource.setrlimit(resource.RLIMIT_DATA, (used + room, limits[1]))
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+        resource.setrlimit(resource.RLIMIT_DATA, limits)

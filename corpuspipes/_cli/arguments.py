@@ -7,7 +7,7 @@ from typing import Any, get_args
 from corpuspipes.datapipes._file_stage import READERS
 
 DATASET_OPTIONS = ("language_code", "language_pair", "valid_set", "test_set")
-LISTING_OPTIONS = ("index_dir", "cache_limit", "natural_sort")
+LISTING_OPTIONS = ("index_dir", "cache_limit", "natural_sort", "max_names")
 FILE_OPTIONS = {name: kind for reader in READERS.values() for name, kind in reader.options().items()}
 
 
@@ -71,6 +71,7 @@ def parser() -> argparse.ArgumentParser:
     add("--index-dir")
     add("--cache-limit", metavar="SIZE", help="the most to keep there, such as 200GB")
     add("--natural-sort", action="store_const", const=True, help="put shard2 before shard10")
+    add("--max-names", type=int, metavar="N", help="the most names that braces may stand for")
     for name, kind in FILE_OPTIONS.items():
         add(flag(name), **_parsing(name, kind))
 

@@ -73,7 +73,8 @@ class Index(ABC, Generic[T_co]):
 
     def fences(self) -> Sequence[int]:
         """The positions, going up, that a loader's shuffle moves no record across. It permutes what lies between."""
-        return sorted({fence for part in self.parts for fence in part.fences()}) if self.fenced else ()
+        found = [part.fences() for part in self.parts if self.fenced and part.fenced]
+        return found[0] if len(found) == 1 else sorted(set().union(*found))
 
     def locate(self, positions: Array) -> Origins:
         """Where records came from. This serves a leaf, and a view whose record i is made from its parts' record i."""

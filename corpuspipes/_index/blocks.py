@@ -6,11 +6,13 @@ A stratum finishes one file before it starts the next, so a reader has about as 
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import chain, compress, pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import NDArray
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Array, Index, Positions, Routed, grouped
@@ -21,7 +23,7 @@ from corpuspipes._index.shuffling import permutation, scramble, within_fences
 from corpuspipes._index.views import Concat, Selected, Slice
 
 T = TypeVar("T")
-Blocks = tuple[Array, Array]  # Each one's first position, and 1 for those that start a file.
+Blocks = tuple[Array, NDArray[Any]]  # Each one's first position, and 1 for those that start a file.
 
 PLAIN_BLOCK = 1024
 _WORTH_A_WINDOW = 64  # Records.
@@ -31,14 +33,13 @@ def own_blocks(index: Any) -> Blocks:
     """Of a file, or of packed rows."""
     starts: Array = index.block_starts()
     files = index.files_at(starts) if hasattr(index, "files_at") else np.zeros_like(starts)
-    return starts, (np.diff(files, prepend=-1) != 0).astype(np.int64)
+    return starts, np.append(True, files[1:] != files[:-1])[: len(starts)]
 
 
 def blocks_of(index: Index[Any], own: Callable[[Any], Blocks] = own_blocks) -> Blocks:
     if hasattr(index, "block_starts"):
         return own(index)
-    if isinstance(index, Concat):
-        len(index)
+    if isinstance(index, Concat) and len(index):
         found = [(len(part), *blocks_of(part, own)) for part in index.parts]
         offsets = np.cumsum([0, *(length for length, _, _ in found)])
         firsts = [offset + starts for offset, (_, starts, _) in zip(offsets, found, strict=False)]
@@ -60,43 +61,55 @@ def blocks_of(index: Index[Any], own: Callable[[Any], Blocks] = own_blocks) -> B
     return starts, np.ones_like(starts)
 
 
+class _Layout(NamedTuple):
+    """The blocks, window by window."""
+
+    starts: Array  # In the source.
+    offsets: Array  # Before the windows are permuted, and then the end.
+    firsts: Array  # Each window's first block.
+    bounds: Array  # Each window's first position, and then the end.
+
+
 class BlockShuffled(Routed[T]):
     laned = True
 
-    def __init__(self, source: Index[T], seed: int, window: int, blocks: Blocks) -> None:
-        self.source, self.parts, self.seed, self.window, (starts, fresh) = source, (source,), seed, window, blocks
-        lengths, numbers = np.diff(starts, append=len(source)), np.arange(len(starts))
-        windows = max(-(-len(starts) // window), 1)  # Also a stratum's blocks, so windows differ by at most one.
-        strata = numbers // windows
-        files = np.cumsum(fresh | (numbers % windows == 0))
-        keys = [
-            scramble(values.astype(np.uint64), derive_seed(seed, name))
-            for name, values in (("blocks", numbers), ("files", files))
-        ]
-        order = np.lexsort((*keys, strata))[np.argsort(numbers % windows, kind="stable")]
-        # The blocks, window by window: where each starts in the source, and before the windows are permuted.
-        self._starts, self._offsets = starts[order], np.concatenate(([0], np.cumsum(lengths[order])))
-        self._first_blocks = np.concatenate(([0], np.cumsum(np.bincount(numbers % windows, minlength=windows))))
-        self._bounds: list[int] = self._offsets[self._first_blocks].tolist()
+    def __init__(self, source: Index[T], seed: int, window: int, blocks: Callable[[Index[T]], Blocks]) -> None:
+        self.source, self.parts, self.seed, self.window, self._blocks = source, (source,), seed, window, blocks
         self._held: tuple[int, list[T]] = (-1, [])
         self._next = -1
 
+    @cached_property
+    def layout(self) -> _Layout:
+        starts, fresh = self._blocks(self.source)
+        windows = max(-(-len(starts) // self.window), 1)  # Also a stratum's blocks, so windows differ by at most one.
+        firsts = np.append(0, np.cumsum((len(starts) - np.arange(windows) + windows - 1) // windows))
+        own, offsets, files = np.empty_like(starts), np.zeros(len(starts) + 1, np.int64), np.zeros(1, np.uint64)
+        for stratum, first in enumerate(range(0, len(starts), windows)):
+            numbers = np.arange(first, min(first + windows, len(starts)))
+            files = files[-1] + np.cumsum(fresh[numbers] | (numbers == first), dtype=np.uint64)
+            keys = (("blocks", numbers.astype(np.uint64)), ("files", files))
+            order = numbers[np.lexsort([scramble(values, derive_seed(self.seed, name)) for name, values in keys])]
+            ends = np.where(order + 1 < len(starts), starts.take(order + 1, mode="clip"), len(self))
+            places = firsts[: len(order)] + stratum
+            own[places], offsets[places + 1] = starts[order], ends - starts[order]
+        return _Layout(own, offsets.cumsum(out=offsets), firsts, offsets[firsts])
+
     def __len__(self) -> int:
-        return self._bounds[-1]
+        return len(self.source)
 
     def identity(self) -> object:
-        return ("blocks", self.seed, self.window, crc32(self._starts.astype("<i8").tobytes()), self.source.identity())
+        starts = self.layout.starts.astype("<i8", copy=False)
+        return ("blocks", self.seed, self.window, crc32(starts.data), self.source.identity())
 
     def route(self, positions: Array) -> tuple[None, Array]:
-        unpermuted = np.empty_like(positions)
-        for window, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):
-            start = self._bounds[window]
-            unpermuted[which] = start + self._permute(window, positions[which] - start)
-        blocks = np.searchsorted(self._offsets, unpermuted, "right") - 1
-        return None, self._starts[blocks] + unpermuted - self._offsets[blocks]
+        (starts, offsets, _, bounds), unpermuted = self.layout, np.empty_like(positions)
+        for window, which in grouped(bounds.searchsorted(positions, "right") - 1):
+            unpermuted[which] = bounds[window] + self._permute(window, positions[which] - bounds[window])
+        blocks = offsets.searchsorted(unpermuted, "right") - 1
+        return None, starts[blocks] + unpermuted - offsets[blocks]
 
     def _permute(self, window: int, places: Array) -> Array:
-        size = self._bounds[window + 1] - self._bounds[window]
+        size = int(self.layout.bounds[window + 1] - self.layout.bounds[window])
         return permutation(size, derive_seed(self.seed, "window", window))(places)
 
     def read(self, positions: Positions) -> Iterator[T]:
@@ -115,12 +128,12 @@ class BlockShuffled(Routed[T]):
     def _run(self, positions: range) -> Iterator[Iterable[T]]:
         if len(positions) == 1 and positions[0] != self._next:
             self._next = positions[0] + 1
-            self._held = (-1, []) if positions[0] < self._bounds[self._held[0] + 1] else self._held
+            self._held = (-1, []) if positions[0] < self.layout.bounds[self._held[0] + 1] else self._held
             yield [self.get(positions[0])]
             return
         while positions:
-            window = bisect_right(self._bounds, positions[0]) - 1
-            start, stop = self._bounds[window : window + 2]
+            window = bisect_right(self.layout.bounds.data, positions[0]) - 1
+            start, stop = self.layout.bounds[window : window + 2].tolist()
             held, records = self._held
             # Going back reads anew, because the caller may have changed the records that it was given.
             if held != window or positions[0] < self._next:
@@ -131,8 +144,9 @@ class BlockShuffled(Routed[T]):
             yield piece
 
     def _read_window(self, window: int) -> list[T]:
-        first, last = self._first_blocks[window : window + 2]
-        spans = zip(self._starts[first:last].tolist(), np.diff(self._offsets[first : last + 1]).tolist(), strict=True)
+        starts, offsets, firsts, _ = self.layout
+        first, last = firsts[window : window + 2]
+        spans = zip(starts[first:last].tolist(), np.diff(offsets[first : last + 1]).tolist(), strict=True)
         # All are asked for before any is taken, so that remote blocks arrive side by side.
         records = list(chain.from_iterable([self.source.read(range(start, start + size)) for start, size in spans]))
         return list(map(records.__getitem__, self._permute(window, np.arange(len(records))).tolist()))
@@ -142,7 +156,7 @@ def block_shuffled(source: Index[T], seed: int, window: int, kind: Any = BlockSh
     """Users' functions are moved after the shuffle, so that they run only for the records that are taken."""
     if isinstance(source, Transformed) and not isinstance(source, Enumerated):
         return type(source)(block_shuffled(source.source, seed, window, kind), source.transform, source.function)
-    shuffled: Index[T] = kind(source, seed, window, blocks_of(source))
+    shuffled: Index[T] = kind(source, seed, window, blocks_of)
     return shuffled
 
 
@@ -153,13 +167,13 @@ def reshuffled(chosen: Index[T], seed: int) -> Index[T]:
     if chosen.fences() or not len(chosen):
         return chosen
     starts = _windows_of(chosen)
-    return BlockShuffled(chosen, seed, 1, (starts, np.ones_like(starts)))
+    return BlockShuffled(chosen, seed, 1, lambda _: (starts, np.ones_like(starts)))
 
 
 def _windows_of(index: Index[Any]) -> Array:
     """Where each starts. After a stage that regroups or mixes records, that is an estimate."""
     if isinstance(index, BlockShuffled):
-        starts = np.array(index._bounds)
+        starts = index.layout.bounds
     elif not index.laned:
         starts = np.arange(0, len(index), PLAIN_BLOCK)
     elif isinstance(index, Concat):

@@ -91,7 +91,7 @@ class Buckets(Regrouped[list[Any], _Pools]):
         return self.measurer.array(self.source, kind, counted), open
 
     def _sorted_at_once(self, starts: Array) -> tuple[Any, Callable[[int], tuple[_Cuts, Integers]]]:
-        fences, histograms = self.source.fences(), self.measurer.histograms(self.source)
+        fences, histograms = list(self.source.fences()), self.measurer.histograms(self.source)
         cuts = [self._cuts(*histogram) for histogram in histograms if len(histogram[0])]
 
         def chunks() -> Iterator[tuple[Array, Integers]]:

@@ -79,7 +79,7 @@ class _Fitted(Regrouped[Row, _Plan]):
     @cached_property
     def _ranked(self) -> NDArray[Any]:
         """Each piece's `document`, and how many full rows of that lie `before` it."""
-        fences, most = self.source.fences(), self.layout.longest // self.size
+        fences, most = list(self.source.fences()), self.layout.longest // self.size
         dtype = [("document", np.min_scalar_type(len(self.source))), ("before", np.min_scalar_type(most))]
 
         def chunks() -> Iterator[tuple[Array, NDArray[Any]]]:

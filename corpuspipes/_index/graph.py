@@ -1,6 +1,7 @@
 """Walks over trees of stages and of indexes, which may be deep and may share their inputs."""
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any, TypeVar
 
 from corpuspipes._hashing import digest
@@ -30,6 +31,11 @@ def fingerprint(identity: object) -> str:
     def inside(value: Any) -> list[Any]:
         return [item for item in value if isinstance(item, list | tuple)]
 
+    level, left = inside([identity]), _SPELLED_OUT // 4
+    while level and (left := left - sum(map(len, level))) > 0:  # Far quicker than the walk, and nearly always enough.
+        level = inside(chain.from_iterable(level))
+    if not level:
+        return digest(identity)
     nested = inputs_first([identity], inside)
     sizes: dict[int, int] = {}
     for value in nested:

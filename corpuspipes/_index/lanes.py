@@ -6,12 +6,14 @@ still a count of the records handed out, together with the layouts of readers th
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from corpuspipes._index.base import Array, Index, Routed, grouped
+from corpuspipes._index.base import Array, Index, Routed
+from corpuspipes._index.fences import Stretches
 from corpuspipes._index.supply import Span, without
 
 T = TypeVar("T")
@@ -52,22 +54,19 @@ class Laned(Routed[T]):
 
     def __init__(self, source: Index[T], layouts: Sequence[Layout]) -> None:
         self.source, self.parts, self.chunk, self.layout = source, (source,), source.chunk, layouts[-1]
-        self._bounds = [0, *source.fences(), len(source)]
+        self._stretches = Stretches(source.fences(), len(source))
         self._leftovers = [self._left_by(layout, later.start) for layout, later in pairwise(layouts)][::-1]
-        self._shifts: dict[int, Array] = {}
+        self._shift = lru_cache(16)(partial(_shift, self._stretches, self.layout))
 
     def __len__(self) -> int:
-        return self._bounds[-1]
+        return self._stretches.length
 
     def identity(self) -> object:
         return self.source.identity()
 
-    def _stretch(self, layout: Layout, number: int) -> tuple[int, int]:
-        return max(self._bounds[number], layout.start), self._bounds[number + 1]
-
     def _left_by(self, layout: Layout, position: int) -> tuple[Array, Array]:
         """A layout that ends leaves the tail of each lane. With those joined: where each ends, and how far it moved."""
-        start, stop = self._stretch(layout, bisect_right(self._bounds, position, hi=len(self._bounds) - 1) - 1)
+        start, stop = _stretch(self._stretches, layout, self._stretches.number_at(position))
         ends = position + np.cumsum(layout.sizes(position, stop))
         return ends, np.append(ends - start - np.cumsum(layout.sizes(start, stop)), 0)
 
@@ -76,19 +75,23 @@ class Laned(Routed[T]):
             return None, np.where(padding, positions, self.route(np.maximum(positions, self.layout.start))[1])
         lanes = self.layout.lanes_of(positions)
         places = self.layout.taken(lanes, positions)
-        for number, which in grouped(np.searchsorted(self._bounds, positions, "right") - 1):
+        for number, which in self._stretches.grouped(positions):
             places[which] += self._shift(number)[lanes[which]]
         for ends, moves in self._leftovers:
             places -= moves[np.searchsorted(ends, places, "right")]
         return None, places
 
-    def _shift(self, number: int) -> Array:
-        """For each lane in a stretch, its first place less what it has taken before."""
-        if number not in self._shifts:
-            start, stop = self._stretch(self.layout, number)
-            sizes = self.layout.sizes(start, stop)
-            self._shifts[number] = start + np.cumsum(sizes) - sizes - self.layout.sizes(self.layout.start, start)
-        return self._shifts[number]
+
+def _stretch(stretches: Stretches, layout: Layout, number: int) -> tuple[int, int]:
+    start, stop = stretches.ends(number)
+    return max(start, layout.start), stop
+
+
+def _shift(stretches: Stretches, layout: Layout, number: int) -> Array:
+    """For each lane in a stretch, its first place less what it has taken before."""
+    start, stop = _stretch(stretches, layout, number)
+    sizes = layout.sizes(start, stop)
+    return start + np.cumsum(sizes) - sizes - layout.sizes(layout.start, start)
 
 
 def dealt_before(layouts: Sequence[Layout], bounds: Sequence[int], position: int) -> list[tuple[int, int]]:

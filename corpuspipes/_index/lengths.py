@@ -127,7 +127,7 @@ class Measurer:
 
     def histograms(self, index: Index[Any]) -> list[tuple[Array, Array]]:
         """For each stretch between fences: the lengths that occur there, going up, and how often."""
-        fences = index.fences()
+        fences = list(index.fences())
         source = index if fences else unshuffled(index)
 
         def writes() -> Writes:
@@ -154,12 +154,14 @@ def counting_sort(histograms: Sequence[tuple[Array, Array]], chunks: Iterable[tu
     keys = np.concatenate([number << _STRETCH | values for number, (values, _) in enumerate(histograms)])
     cursors = np.cumsum(counts := np.concatenate([counts for _, counts in histograms])) - counts
     for own, rows in chunks:
-        classes = keys.searchsorted(own).astype(np.min_scalar_type(len(keys)))  # Narrow types sort by radix.
-        rows, sizes = rows[classes.argsort(kind="stable")], np.bincount(classes, minlength=len(keys))
-        starts, present = (np.cumsum(sizes) - sizes), np.flatnonzero(sizes)
-        for at, start, size in zip(*(each[present].tolist() for each in (cursors, starts, sizes)), strict=True):
-            yield at, rows[start : start + size]
-        cursors += sizes
+        above = own - own.min()
+        order = above.astype(np.min_scalar_type(above.max())).argsort(kind="stable")  # Narrow types sort by radix.
+        own, rows = own[order], rows[order]
+        bounds = np.flatnonzero(np.diff(own, prepend=-1, append=-1))
+        classes = keys.searchsorted(own[bounds[:-1]])
+        for at, (start, stop) in zip(cursors[classes].tolist(), pairwise(bounds.tolist()), strict=True):
+            yield at, rows[start:stop]
+        cursors[classes] += np.diff(bounds)
 
 
 def flattened(index: Index[Any], start: int, stop: int) -> Iterator[tuple[Index[Any], int, int]]:

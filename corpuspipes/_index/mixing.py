@@ -1,6 +1,5 @@
 """Interleaves indexes in proportion, by arithmetic alone."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._index.base import CHUNK, Array, Index, Positions, Routed, by_chunk
+from corpuspipes._index.fences import count_to, fences_by
 from corpuspipes._index.interleaving import Interleaving
 from corpuspipes._index.views import Concat, Repeated
 
@@ -78,13 +78,14 @@ class Mix(Routed[T]):
 
     def fences(self) -> Sequence[int]:
         """Where a source that has phases of its own starts its next one."""
-        found = {
-            bisect_left(range(len(self)), True, key=lambda n: self.order.counts(n + 1)[i] > fence - self.skipped[i])
-            for i in self.order.drawn
-            for fence in self.parts[i].fences()
-            if fence > self.skipped[i]
-        }
-        return sorted(found - {0, len(self)}) if found else ()
+        own = {source: fences for source in self.order.drawn if (fences := self.parts[source].fences())}
+
+        def up_to(position: int) -> int:
+            counts, skipped = self.order.counts(position + 1), self.skipped
+            reached = ((own[i], skipped[i], skipped[i] + counts[i] - 1) for i in own if counts[i])
+            return sum(count_to(fences, last) - count_to(fences, first) for fences, first, last in reached)
+
+        return fences_by(up_to, len(self)) if own else ()
 
     def identity(self) -> object:
         return self.order.identity(lambda source: self.parts[source].identity())
@@ -142,4 +143,5 @@ class Phases(Concat[T]):
         return [(count, count and len(source)) for count, source in zip(self._counts, self._sources, strict=True)]
 
     def fences(self) -> Sequence[int]:
-        return sorted({*accumulate(map(len, self.parts)), *super().fences()} - {0, len(self)})
+        ends, inside = sorted({*accumulate(map(len, self.parts))} - {0, len(self)}), super().fences()
+        return fences_by(lambda position: count_to(ends, position) + count_to(inside, position), len(self))

@@ -1,7 +1,6 @@
 """A shuffle that is computed and not stored. Loader states depend on it, so its orders must never change."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ import numpy as np
 
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import Array, Index, Routed, grouped
+from corpuspipes._index.fences import Stretches
 from corpuspipes._index.views import Absent, Slice
 
 T = TypeVar("T")
@@ -73,7 +73,11 @@ class Permuted(Routed[T]):
     def _encipher(self, value: Any) -> Any:
         left, right = divmod(value, self.side)
         for key in self.keys:
-            left, right = right, (left + (scramble(right, key) >> 1)) % self.side
+            mixed = left + (scramble(right, key) >> 1)
+            left, right = (
+                right,
+                mixed - mixed // self.side * self.side,
+            )  # numpy divides by one number far quicker than %.
         return left * self.side + right
 
 
@@ -89,27 +93,30 @@ class PermutedBetween(Routed[T]):
     def __init__(self, source: Index[T], seed: int, fences: Sequence[int]) -> None:
         self.made_from(source)
         self.source, self.seed, self.striped, self.laned = source, seed, False, False
-        self._bounds = bounds = [0, *fences, len(source)]
-        self._searched = np.array(bounds)
-        self._stretch = lru_cache(256)(
-            lambda i: Permuted(Slice(source, *bounds[i : i + 2]), derive_seed(seed, "in", i))
-        )
+        self._stretches = stretches = Stretches(fences, len(source))
+
+        @lru_cache(256)
+        def permuted(number: int) -> tuple[int, Permuted[T]]:
+            start, stop = stretches.ends(number)
+            return start, Permuted(Slice(source, start, stop), derive_seed(seed, "in", number))
+
+        self._permuted = permuted
 
     def __len__(self) -> int:
-        return self._bounds[-1]
+        return self._stretches.length
 
     def get(self, position: int) -> T:
-        number = bisect_right(self._bounds, position) - 1
-        return self._stretch(number).get(position - self._bounds[number])
+        start, permuted = self._permuted(self._stretches.number_at(position))
+        return permuted.get(position - start)
 
     def identity(self) -> object:
-        return ("shuffle", self.seed, self._bounds, self.source.identity())
+        return ("shuffle", self.seed, self._stretches.identity(), self.source.identity())
 
     def route(self, positions: Array) -> tuple[None, Array]:
         places = np.empty_like(positions)
-        for number, which in grouped(self._searched.searchsorted(positions, "right") - 1):
-            start = self._bounds[number]
-            places[which] = start + self._stretch(number).route(positions[which] - start)[1]
+        for number, which in self._stretches.grouped(positions):
+            start, permuted = self._permuted(number)
+            places[which] = start + permuted.route(positions[which] - start)[1]
         return None, places
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from corpuspipes._errors import CorpusError, ParseError, StateError
 from corpuspipes._index.base import Array, Index, Positions, Routed
+from corpuspipes._index.fences import count_to, fences_by
 from corpuspipes._index.graph import inputs_first
 from corpuspipes._index.iterators import joined
 
@@ -37,7 +38,9 @@ class Slice(Routed[T]):
         return None, positions + self.start
 
     def fences(self) -> Sequence[int]:
-        return [fence - self.start for fence in self.source.fences() if 0 < fence - self.start < len(self)]
+        if not (own := self.source.fences()):
+            return ()
+        return fences_by(lambda position: count_to(own, self.start + position) - count_to(own, self.start), len(self))
 
     def label(self) -> str:
         return self.source.label()
@@ -152,7 +155,14 @@ class Concat(Routed[T]):
     def fences(self) -> Sequence[int]:
         if not self.fenced:
             return ()
-        return [self._starts[i] + fence for i, part in enumerate(self.parts) for fence in part.fences()]
+        own = [part.fences() for part in self.parts]
+        before = [0, *accumulate(map(len, own))]
+
+        def up_to(position: int) -> int:
+            owner = bisect_right(self._starts, position) - 1
+            return before[owner] + count_to(own[owner], position - self._starts[owner])
+
+        return fences_by(up_to, len(self))
 
 
 class Repeated(Routed[T]):
@@ -198,8 +208,9 @@ class Repeated(Routed[T]):
 
     def fences(self) -> Sequence[int]:
         inside, size = self.first.fences(), len(self.first)
-        starts = range(0, len(self), size) if inside else ()
-        return [start + fence for start in starts for fence in (0, *inside)][1:]
+        if not inside:
+            return ()
+        return fences_by(lambda at: at // size * (len(inside) + 1) + count_to(inside, at % size), len(self))
 
     def identity(self) -> object:
         return ("cycle", self.count, self.first.identity())

@@ -1,9 +1,10 @@
 """The rows of one Arrow file, in its stream format or its file format."""
 
 import io
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,9 @@ from corpuspipes._bytes import opening
 from corpuspipes._index.base import Array, Positions, by_chunk, grouped
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.arrow_files import Mapped, naming_damage
+from corpuspipes._leaves.arrow_messages import within_limits
 from corpuspipes._leaves.base import Leaf, even_blocks
+from corpuspipes._leaves.limits import Limits
 from corpuspipes._leaves.recent import Recent
 from corpuspipes._leaves.tables import Columns, RowMaker, taken
 from corpuspipes._storage import signatures
@@ -30,18 +33,22 @@ _batches = Recent(128 << 20)
 @dataclass(frozen=True)
 class ArrowReader:
     columns: Columns = None
+    limits: Limits = field(default_factory=Limits, compare=False, repr=False)
 
     def open(self, file: File) -> "ArrowFile":
-        return ArrowFile(file, self.columns)
+        return ArrowFile(file, self.columns, self.limits)
 
 
 class _Mapped(Mapped):
     """Its batches lie in the map, unless they are compressed."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, limits: Limits) -> None:
         super().__init__(file.fetch())
         whole, self._key = self.whole, object()
         head = _checked_head(self.bytes.read(0, signatures.HEAD_BYTES), file)
+        self._label, self._limits = file.label(), limits
+        with suppress(pa.ArrowException, OSError):  # Its reader reports damage. Not every file holds a whole stream.
+            deque(within_limits(pa.BufferReader(whole[8 * head.startswith(_MAGIC) :]), self._label, limits), 0)
         if head.startswith(_MAGIC):
             reader = pa.ipc.open_file(whole)
             self._read, count = reader.get_batch, reader.num_record_batches
@@ -51,6 +58,7 @@ class _Mapped(Mapped):
             self._read, count = batches.__getitem__, len(batches)
         self.names: list[str] = reader.schema.names
         self.starts: Array = np.cumsum([0, *(len(self._read(number)) for number in range(count))], dtype=np.int64)
+        limits.require_expansion(self._label, len(whole), 8 * int(self.starts[-1]))  # Nulls take no room at all.
         self._valid: set[tuple[int, str]] = set()
 
     def batch(self, number: int, names: list[str]) -> Any:
@@ -58,15 +66,16 @@ class _Mapped(Mapped):
         if (batch := _batches.get((self._key, number))) is None:
             batch = self._read(number)
             _batches.put((self._key, number), batch, batch.get_total_buffer_size() + 1024)
-        for name in [name for name in names if (number, name) not in self._valid]:
-            batch.column(name).validate(full=True)  # Arrow would follow a damaged offset anywhere.
-            self._valid.add((number, name))
+        if new := [name for name in names if (number, name) not in self._valid]:
+            batch.select(new).validate(full=True)  # Arrow would follow a damaged offset anywhere.
+            self._limits.require_small_rows(self._label, batch.select(names), int(self.starts[number]))
+            self._valid.update((number, name) for name in new)
         return batch.select(names)
 
 
 class ArrowFile(Leaf[Any]):
-    def __init__(self, file: File, columns: Columns) -> None:
-        self._file, self._columns = file, columns
+    def __init__(self, file: File, columns: Columns, limits: Limits) -> None:
+        self._file, self._columns, self._limits = file, columns, limits
 
     def __len__(self) -> int:
         return int(self._mapped.starts[-1])
@@ -108,7 +117,7 @@ class ArrowFile(Leaf[Any]):
     @cached_property
     def _mapped(self) -> _Mapped:
         with self._naming_damage():
-            return _Mapped(self._file)
+            return _Mapped(self._file, self._limits)
 
     @cached_property
     def _rows(self) -> RowMaker:
@@ -147,10 +156,14 @@ class ArrowFile(Leaf[Any]):
             yield from self._run(0, None)
             return
         with self._naming_damage():
-            reader = pa.ipc.open_stream(stream)
+            messages = within_limits(stream, self.label(), self._limits)
+            checked = ChunksAsFile(message.serialize().to_pybytes() for message in messages)
+            reader, first = pa.ipc.open_stream(io.BufferedReader(checked)), 0
             rows = RowMaker(self._file, reader.schema.names, self._columns, {})
             for batch in (batch.select(rows.stored) for batch in reader):
                 batch.validate(full=True)
+                self._limits.require_small_rows(self.label(), batch, first)
+                first += len(batch)
                 yield from map(rows.records, _pieces(batch))
             _require_end(stream, lambda: bytes(last))
 

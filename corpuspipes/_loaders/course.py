@@ -205,6 +205,9 @@ class Course:
     def _read_until(self, leg: _Leg, position: int, history: History) -> _Leg:
         seen: Ranges = [(leg.start, position)]
         bounds = self._older_mix(leg).bounds if self._is_older(leg) and leg.plan.phases else leg.bounds
+        sizes = zip(leg.plan.sources, leg.counts(position), strict=True)
+        if (leg.plan.is_laned and position > bounds[-1]) or any(count and not one.size for one, count in sizes):
+            raise StateError("The state is damaged, for it has read records that its sources lack. Load an earlier one")
         if leg.plan.is_laned and position not in bounds:
             seen = dealt_before(history.layouts(leg.epoch), bounds, position)
         if not (self._is_older(leg) and leg.plan.phases):

@@ -4,25 +4,28 @@ import base64
 import zlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from typing import Annotated
 
 import msgspec
 
 from corpuspipes._migrations import OlderEpoch
 
 Name = str | int
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 56)]
+Weight = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,400}(/[1-9][0-9]{0,400})?$")]
 # Its records, unless it ends with a source. Its weights, or else the sizes.
-Phase = tuple[int | None, list[str] | None]
+Phase = tuple[Count | None, list[Weight] | None]
 
-_LARGEST = 1 << 28  # Bytes of JSON, which hold ten million files.
+_MOST_GROWTH, _ALWAYS_ALLOWED = 20, 16 << 20  # As it is decompressed. Real ones grow about threefold.
 
 
 class Source(msgspec.Struct, frozen=True, array_like=True):
     name: Name
     mark: str  # A hash of its records and their order.
-    size: int
+    size: Count
     is_shuffled: bool
     renews: bool  # As `renews` says.
-    added: int = 0  # The records that its new files gave, if it had grown.
+    added: Count = 0  # The records that its new files gave, if it had grown.
 
 
 class Plan(msgspec.Struct, frozen=True, array_like=True):
@@ -31,10 +34,15 @@ class Plan(msgspec.Struct, frozen=True, array_like=True):
     sources: list[Source]
     phases: list[Phase] | None  # None for a pipe that is no mix.
     is_laned: bool
-    epoch: int = 0
-    start: int = 0
-    made: int = 0
+    epoch: Count = 0
+    start: Count = 0
+    made: Count = 0
     commits: dict[str, str] = {}  # Of its repositories on the Hub.
+
+    def __post_init__(self) -> None:
+        lists = [weights for _, weights in self.phases or () if weights is not None]
+        if not self.sources or self.phases == [] or any(len(weights) != len(self.sources) for weights in lists):
+            raise ValueError("A plan needs sources, and a weight for each")
 
     def source(self, name: Name) -> Source | None:
         return next((source for source in self.sources if source.name == name), None)
@@ -48,13 +56,18 @@ class Files(msgspec.Struct, frozen=True, array_like=True):
 
     source: Name
     marks: list[str]
-    since: list[int]  # The number of the first plan that had each.
+    since: list[Count]  # The number of the first plan that had each.
 
 
 class Plans(msgspec.Struct, frozen=True, array_like=True):
     plans: list[Plan]
     files: list[Files]
     older: OlderEpoch | None = None
+
+    def _follow_each_other(self) -> bool:
+        places = [(plan.epoch, plan.start) for plan in self.plans]
+        are_paired = all(len(listed.marks) == len(listed.since) for listed in self.files)
+        return places[:1] == [(0, 0)] and places == sorted(places) and are_paired
 
     def latest(self, name: Name) -> Source | None:
         return next(filter(None, (plan.source(name) for plan in reversed(self.plans))), None)
@@ -76,11 +89,12 @@ class Plans(msgspec.Struct, frozen=True, array_like=True):
     def parsed(cls, text: str) -> "Plans | None":
         """None if it is damaged."""
         try:
-            data = (stream := zlib.decompressobj()).decompress(base64.b64decode(text), _LARGEST)
+            most = max(_MOST_GROWTH * len(text), _ALWAYS_ALLOWED)
+            data = (stream := zlib.decompressobj()).decompress(base64.b64decode(text), most)
             found = msgspec.json.decode(data, type=cls)
         except (ValueError, zlib.error):
             return None
-        return found if stream.eof and found.plans else None
+        return found if stream.eof and found._follow_each_other() else None
 
 
 def called(name: Name, plan: Plan) -> str:

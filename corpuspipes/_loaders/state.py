@@ -11,11 +11,12 @@ from corpuspipes._loaders.plans import Plans
 from corpuspipes._migrations import upgraded_state
 
 VERSION = 2
+_MOST_LANES, _LARGEST = 1 << 20, 1 << 56
 
 # All that varies is in one string, because torch.distributed.checkpoint drops the keys that a fresh state lacks.
 _DATA = re.compile(
     r"(?P<hash>\w+)(?P<older> older)?(?P<runs> runs)?(?P<skipped> skipped)?"
-    r"(?P<dealt>(?: dealt=\d+(?:,\d+){5})*)(?: plans=(?P<plans>\S+))?"
+    r"(?P<dealt>(?: dealt=\d{1,20}(?:,\d{1,20}){5})*)(?: plans=(?P<plans>\S+))?"
 )
 
 
@@ -127,6 +128,11 @@ def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool, Pl
     starts = [*((row[0], row[1]) for row in rows), (epoch, position)]
     if starts != sorted(set(starts)) or (rows and rows[0][1]) or not all(min(row[2:5]) for row in rows):
         raise damaged(state)
+    lanes = [ranks * workers for _, _, ranks, workers, _, _ in rows]
+    if max(lanes, default=0) > _MOST_LANES or max([epoch, position, *(n for row in rows for n in row)]) > _LARGEST:
+        raise damaged(state, f"It may name {_MOST_LANES:,} workers over all ranks, and no number above {_LARGEST:,}. ")
+    if sum(count for count, row in zip(lanes, rows, strict=True) if row[0] == epoch) > 16 * _MOST_LANES:
+        raise damaged(state, "Its ranks and workers have changed too often in one epoch. ")
     history = History(tuple((began, Layout._make([*numbers, bool(runs)])) for began, *numbers, runs in rows))
     cursor = Cursor(epoch, position, resumed=True, just_loaded=True, runs=bool(words["runs"]), history=history)
     cursor.skipped = bool(words["skipped"])
@@ -135,5 +141,5 @@ def restored(saved: Mapping[str, Any]) -> tuple[Cursor, dict[str, Any], bool, Pl
     return cursor, {**state, "data": words["hash"]}, bool(words["older"]), plans
 
 
-def damaged(state: Mapping[str, Any]) -> StateError:
-    return StateError(f"The state is damaged: {dict(state)!r:.300}. Load an earlier one.")
+def damaged(state: Mapping[str, Any], why: str = "") -> StateError:
+    return StateError(f"The state is damaged: {dict(state)!r:.300}. {why}Load an earlier one.")

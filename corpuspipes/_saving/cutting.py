@@ -140,6 +140,19 @@ class Pieces:
                 filled = 2 * share if size is None else size
         return tuple(cuts)
 
+    def are_covered_by(self, cuts: Sequence[Cut]) -> bool:
+        """Whether these read each record once, as `cuts` made them."""
+        section, start = 0, 0
+        for cut in cuts:
+            if (cut.first, cut.start) != (section, start) or not cut.first <= cut.last < len(self._sections):
+                return False
+            source = self._sections[cut.last].source
+            if cut.stop is not None and not (cut.first == cut.last and source.seeks and cut.start <= cut.stop):
+                return False
+            goes_on = cut.stop is not None and cut.stop < source.count()
+            section, start = (cut.last, cut.stop or 0) if goes_on else (cut.last + 1, 0)
+        return section == len(self._sections)
+
     def _size(self, source: Node, executor: Executor | None) -> int | None:
         if file := file_in(source):
             return file.stored_size()

@@ -175,7 +175,7 @@ class _Folder:
     def _has_unfinished(self, recipe: Recipe | None, overwrite: bool) -> bool:
         if recipe and (samples := {n: note.sample for n, note in enumerate(self._notes(recipe)) if note}):
             return self._fits(self._mismatch(recipe, samples, None), overwrite)
-        return recipe is not None and recipe.steps == self.spelling(recipe.version).steps and not self._edits(recipe)
+        return recipe is not None and self._mismatch(recipe, {}, None) is None and not self._edits(recipe)
 
     def _edits(self, recipe: Recipe) -> list[str]:
         return [name for name, text in recipe.code.items() if self.code.get(name, text) != text]
@@ -199,6 +199,10 @@ class _Folder:
             if new and self._chain(recipe, new).steps == recipe.steps:
                 return f"lacks {len(new):,} of this chain's files. append=True adds them.{_difference(recipe, steps)}"
             return f"was saved from other sources or options, or with another version=.{_difference(recipe, steps)}"
+        if manifest is None and not pieces.are_covered_by(recipe.cuts):
+            return f"has a damaged {RECIPE}, whose jobs do not cover the source."
+        if manifest and len(manifest.samples) != len(recipe.cuts):
+            return f"has a damaged {MANIFEST}, which lists other jobs than its {RECIPE}."
         if manifest and (problem := missing_part(manifest, self.site.listed())):
             return f"is not whole: {problem}."
         if self.check and (edits := self._edits(recipe)):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from corpuspipes._hashing import digest
 from corpuspipes._storage.atomic import beside, locked, log, without_waiting
 from corpuspipes._storage.partials import PARTIAL
-from corpuspipes._storage.receipts import Receipt, checksum, stored_receipt
+from corpuspipes._storage.receipts import Receipt, checksum, renew, stored_receipt
 from corpuspipes._storage.writers import is_abandoned, writer_of
 
 OWN_FOLDER = "corpuspipes"
@@ -25,6 +25,7 @@ _KEYED = re.compile(r"[0-9a-f]{16}-")
 # An index names its kind in its suffix and in its first bytes, as "corpuspipes checkpoints". These two start otherwise.
 _STARTS = {".known": b'{"version":1,"mark":', ".skipped": b'{"version":1,"seal":'}
 _REMAKES_BEFORE_NOTICE = 10
+_FILES_FOR_A_TURN = 48  # For so many files in a listing, one more copy is added before the next.
 
 
 def place_for(folder: Path, name: str, *key: object) -> Path:
@@ -141,7 +142,10 @@ def surplus(held: Iterable[Held], size: int, kinds: Iterable[Kind]) -> Iterator[
 
 
 class _Limit:
-    """Keeps one folder within a size. Listing it is slow, so that is done once for each hundredth that we add."""
+    """Keeps one folder within a size. Listing it is slow, so that is done once for each hundredth that we add.
+
+    A full folder of many files is listed less often. In between, we evict as much as we add.
+    """
 
     def __init__(self, folder: Path, size: int) -> None:
         self._folder, self._size = folder, size
@@ -149,13 +153,17 @@ class _Limit:
         self._in_use: Path | None = None
         self._made: Counter[Path] = Counter()
         self._fresh: dict[Path, int] = {}  # The sizes of what was written and has not been used yet.
+        self._copies: dict[Path, Held] = {}  # Those that we know of, the oldest first.
+        self._until_listing = 0
         self._guard = threading.Lock()  # Or one thread's older listing could undo what another has added.
 
-    def note_use(self, path: Path) -> None:
-        with suppress(OSError):
-            os.utime(beside(path, ".json"))
-        self._in_use = path
-        self._add(self._fresh.pop(path, 0), path)  # Once more, since a listing can miss a file as it is renamed.
+    def note_use(self, path: Path, receipt: Receipt) -> None:
+        renew(place := beside(path, ".json"))
+        self._in_use, fresh = path, self._fresh.pop(path, 0)
+        with self._guard:
+            is_known = self._copies.pop(path, None) or self._until_listing
+            self._copies |= {path: Held(Kind.COPY, 0, receipt.stamp.size, path, place, receipt)} if is_known else {}
+        self._add(0 if is_known else fresh, path)  # Once more, since a listing can miss a file as it is renamed.
 
     def make_room(self, path: Path, size: int) -> None:
         """For a file that has just been written. It stays, even if it alone is over the limit."""
@@ -174,9 +182,19 @@ class _Limit:
     def _add(self, size: int, spared: Path) -> None:
         with self._guard:
             self._room -= size
-            if self._room < 0:
+            if self._room < 0 and self._until_listing:
+                self._evict_known(spared)
+            elif self._room < 0:
                 # Others' unfinished files cannot go. So a writer that leaves too much looks again after publishing.
                 self._room = max(min(self._evict(spared), self._size // 100), -1 if size else 0)
+
+    def _evict_known(self, spared: Path) -> None:
+        self._until_listing -= 1
+        while self._room < 0 and (path := next((p for p in self._copies if p not in (spared, self._in_use)), None)):
+            if delete(item := self._copies.pop(path)):
+                self._room += item.size
+            else:  # Another process is at work here, and what we know is out of date.
+                self._until_listing //= 2
 
     def _evict(self, spared: Path) -> int:
         """Returns the room that is left."""
@@ -189,6 +207,8 @@ class _Limit:
             indexes = surplus((item for item in held if item.kind is Kind.INDEX), goal, [Kind.INDEX])
             for item in [*surplus(held, goal, [Kind.LEFTOVER, Kind.COPY]), *indexes]:
                 total -= item.size * delete(item)
+            self._until_listing = len(held) // _FILES_FOR_A_TURN
+        self._copies = {item.path: item for item in held if item.kind is Kind.COPY and item.path.exists()}
         return self._size - total
 
 

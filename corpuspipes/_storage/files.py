@@ -325,7 +325,7 @@ class Derived(File):
             receipt = self._make(path)
             renew(beside(path, ".json"))
         if self.cache_limit is not None:
-            limit_on(self.folder, self.cache_limit).note_use(path)
+            limit_on(self.folder, self.cache_limit).note_use(path, receipt)
         return OnDisk(path, receipt.stamp, receipt.origin, receipt.crc, self.fetch)
 
     def receipt(self, thorough: bool = False) -> Receipt | None:

@@ -9,6 +9,11 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePath
 
+from corpuspipes._errors import CorpusError
+from corpuspipes._storage.stores import is_url, shown
+
+MAX_NAMES = 2_000_000
+_BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
 # What Spark, Hadoop and Databricks write beside their output: markers, and work that is not finished.
 _MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_(vacuum)?\d+)|.*(_\$folder\$|\._COPYING_)")
 _WORK_FOLDER = re.compile(r"_(temporary|spark_metadata|delta_log|_magic.*)")
@@ -73,10 +78,22 @@ def matches(pattern: str, start: Path) -> list[str]:
     return [start + name for folder, start in starts.items() for name in dict.fromkeys(by_folder[folder])]
 
 
-def expanded(pattern: str) -> list[str]:
-    """What a shell makes of `{000..127}` and `{train,test}`."""
-    match = re.search(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}", pattern)
-    if not match:
+def expanded(pattern: str, most: int) -> list[str]:
+    """What a shell makes of `{000..127}` and `{train,test}`. They are counted first."""
+    count, rest = 1, pattern
+    while count <= most and (match := _BRACES.search(rest)):
+        count *= match[3].count(",") + 1 if match[3] else abs(int(match[1]) - int(match[2])) + 1
+        rest = rest[: match.start()] + rest[match.end() :]
+    if count > most:
+        raise CorpusError(
+            f"The braces in {shown(pattern) if is_url(pattern) else pattern} stand for over {most:,} names. "
+            "Check their ranges. If there really are so many files, raise max_names=."
+        )
+    return _expanded(pattern)
+
+
+def _expanded(pattern: str) -> list[str]:
+    if not (match := _BRACES.search(pattern)):
         return [pattern]
     first, last, listed = match.groups()
     if listed:
@@ -86,7 +103,7 @@ def expanded(pattern: str) -> list[str]:
         width, step = max(len(first), len(last)) * padded, 1 if int(first) <= int(last) else -1
         choices = [str(number).zfill(width) for number in range(int(first), int(last) + step, step)]
     before, after = pattern[: match.start()], pattern[match.end() :]
-    return list(dict.fromkeys(name for choice in choices for name in expanded(before + choice + after)))
+    return list(dict.fromkeys(name for choice in choices for name in _expanded(before + choice + after)))
 
 
 def natural(name: str) -> tuple[list[str | int], str]:

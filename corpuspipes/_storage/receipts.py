@@ -95,6 +95,12 @@ def renew(place: Path) -> None:
         os.utime(place)
 
 
+def is_untouched(place: Path, path: Path) -> bool:
+    """Whether `valid_receipt` would answer without reading all of the file."""
+    receipt = stored_receipt(place)
+    return receipt is not None and receipt.stamp == Stamp.of(path) and not _is_touched_since(place, path)
+
+
 def valid_receipt(place: Path, path: Path, thorough: bool = False) -> Receipt | None:
     """The receipt stored at `place`, if the file at `path` is still the one it describes."""
     receipt = stored_receipt(place)

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from corpuspipes._arguments import chosen_columns
+from corpuspipes._arguments import at_least, chosen_columns
 from corpuspipes._bytes.background import side_by_side
 from corpuspipes._bytes.frames import framed
 from corpuspipes._errors import ParseError
+from corpuspipes._leaves.limits import MAX_RECORD_BYTES, Limits
 from corpuspipes._leaves.saved.sites import site_of
 from corpuspipes._leaves.tokens.leaf import TokenReader
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.sources import Load, Read
 from corpuspipes._storage.caching import Caching
+from corpuspipes._storage.expansion import MAX_EXPANSION
 from corpuspipes._storage.files import File
 from corpuspipes._storage.filtered import Filtered
 from corpuspipes._storage.signatures import PARQUET
@@ -24,7 +26,13 @@ from corpuspipes.datapipes._paths import PathLike, PlainFiles
 from corpuspipes.datapipes._pipe import Records
 
 
-def read_parquet(files: Iterable[PathLike], *, columns: str | Sequence[str] | None = None) -> Records[Any]:
+def read_parquet(
+    files: Iterable[PathLike],
+    *,
+    columns: str | Sequence[str] | None = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    max_expansion: int = MAX_EXPANSION,
+) -> Records[Any]:
     """Each row of Parquet files as a `dict`. Only the chosen columns are fetched and decoded.
 
     A folder above a file with a name such as `lang=en` gives each row that column, as text.
@@ -32,6 +40,8 @@ def read_parquet(files: Iterable[PathLike], *, columns: str | Sequence[str] | No
     Args:
         files: Paths of files.
         columns: The names of the columns to keep. One, not in a list, gives that value alone.
+        max_record_bytes: The size of the largest record that is read.
+        max_expansion: How many times its stored size a file may become.
 
     Example:
         >>> import corpuspipes as cp, pyarrow as pa, pyarrow.parquet as pq, tempfile
@@ -42,16 +52,26 @@ def read_parquet(files: Iterable[PathLike], *, columns: str | Sequence[str] | No
     """
     from corpuspipes._leaves.parquet.leaf import ParquetReader  # It needs Arrow, which is slow to import.
 
-    reader = ParquetReader(_named(columns))
-    return Records(Node(Read("read_parquet", {"columns": reader.columns}, _ParquetFiles(files), reader, files)))
+    reader = ParquetReader(_named(columns), _limits(max_record_bytes, max_expansion))
+    return Records(
+        Node(Read("read_parquet", {"columns": reader.columns}, _ParquetFiles(files, max_expansion), reader, files))
+    )
 
 
-def read_arrow(files: Iterable[PathLike], *, columns: str | Sequence[str] | None = None) -> Records[Any]:
+def read_arrow(
+    files: Iterable[PathLike],
+    *,
+    columns: str | Sequence[str] | None = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    max_expansion: int = MAX_EXPANSION,
+) -> Records[Any]:
     """Each row of Arrow files as a `dict`. They may be in the stream format, as `datasets` saves them, or be Feather.
 
     Args:
         files: Paths of files.
         columns: The names of the columns to keep. One, not in a list, gives that value alone.
+        max_record_bytes: The size of the largest record that is read.
+        max_expansion: How many times its stored size a file may become.
 
     Example:
         >>> import corpuspipes as cp, pyarrow as pa, pyarrow.feather as feather
@@ -61,8 +81,14 @@ def read_arrow(files: Iterable[PathLike], *, columns: str | Sequence[str] | None
     """
     from corpuspipes._leaves.arrow import ArrowReader
 
-    reader = ArrowReader(_named(columns))
-    return Records(Node(Read("read_arrow", {"columns": reader.columns}, _ArrowFiles(files), reader, files)))
+    reader = ArrowReader(_named(columns), _limits(max_record_bytes, max_expansion))
+    return Records(
+        Node(Read("read_arrow", {"columns": reader.columns}, _ArrowFiles(files, max_expansion), reader, files))
+    )
+
+
+def _limits(max_record_bytes: int, max_expansion: int) -> Limits:
+    return Limits(at_least(1, "max_record_bytes", max_record_bytes), at_least(1, "max_expansion", max_expansion))
 
 
 def _named(columns: str | Sequence[str] | None) -> str | tuple[str, ...] | None:
@@ -99,7 +125,7 @@ class _ArrowFiles(PlainFiles):
 
 class _TokenFiles:
     def __init__(self, source: Iterable[PathLike], reader: TokenReader) -> None:
-        self.files, self.reader = PlainFiles(source), reader
+        self.files, self.reader = PlainFiles(source, reader.limits.expansion), reader
 
     def __iter__(self) -> Iterator[File]:
         return self.reader.with_documents(self.files)
@@ -112,6 +138,8 @@ def read_tokens(
     eos: int | None = None,
     bos: int | None = None,
     strict: bool = True,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    max_expansion: int = MAX_EXPANSION,
 ) -> Records[list[int]]:
     """The documents in files of token ids, each as a `list[int]`, ready for `pack`.
 
@@ -125,6 +153,8 @@ def read_tokens(
         eos: In a file with no `.idx`, end a document after each token with this id.
         bos: In place of `eos`, start a document at each token with this id, as llm.c's files need.
         strict: Tokens that look wider or narrower than `dtype`, and an `eos` or `bos` that no file has, are errors.
+        max_record_bytes: The size of the largest record that is read.
+        max_expansion: How many times its stored size a file may become.
 
     Example:
         >>> import corpuspipes as cp, numpy as np, tempfile
@@ -138,7 +168,9 @@ def read_tokens(
     if eos is not None and bos is not None:
         raise ValueError("Give eos= or bos=, and not both. One mark is enough to part the documents.")
     eos, bos = (None if mark is None else operator.index(mark) for mark in (eos, bos))
-    reader = TokenReader(None if dtype is None else str(np.dtype(dtype)), eos, strict, bos)
+    reader = TokenReader(
+        None if dtype is None else str(np.dtype(dtype)), eos, strict, bos, _limits(max_record_bytes, max_expansion)
+    )
     options = {"dtype": reader.dtype, "eos": eos, "bos": bos}
     return Records(Node(Read("read_tokens", options, _TokenFiles(files, reader), reader, files, holds_tokens=True)))
 

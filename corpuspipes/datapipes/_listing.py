@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from corpuspipes._arguments import at_least
 from corpuspipes._storage import globs
 from corpuspipes._storage.caching import Caching, Keep, checked_keep
 from corpuspipes._storage.files import OWN_FOLDER, File, UserFile
@@ -29,6 +30,7 @@ def files(
     keep: Keep = None,
     storage_options: Mapping[str, Any] | None = None,
     cache_limit: float | str | None = None,
+    max_names: int = globs.MAX_NAMES,
 ) -> FileStage:
     """Your own files, local or remote, ready for a reader such as `read_lines` or `read_jsonl`.
 
@@ -43,6 +45,7 @@ def files(
             For other URLs, the arguments of their fsspec file system.
         cache_limit: How much we may keep in `index_dir`, in bytes or as a string such as "200GB". The copies that
             were opened longest ago are deleted, and are made again when they are needed.
+        max_names: The most names that the braces in one path may stand for.
 
     Example:
         >>> import corpuspipes as cp
@@ -53,7 +56,7 @@ def files(
     patterns = tuple(map(os.path.expanduser, [paths] if isinstance(paths, str | os.PathLike) else paths))
     if not patterns:
         raise ValueError("files() needs at least one path or glob")
-    caching = Caching.of(index_dir, keep, cache_limit)
+    caching, max_names = Caching.of(index_dir, keep, cache_limit), at_least(1, "max_names", max_names)
     urls, options = list(filter(is_url, patterns)), dict(storage_options or {})
     if urls and all(map(is_http, urls)):
         from corpuspipes._storage.http_store import check_options
@@ -65,7 +68,7 @@ def files(
     text = f"files({', '.join(map(repr, named))}{f', ... {len(patterns)} in all' * (len(patterns) > 2)})"
     places = (patterns, options)
     is_secret = any(map(has_secret, urls)) or has_secret("", options)
-    return Listing(Secret(places, text) if is_secret else places, text, Path.cwd(), natural_sort, caching)
+    return Listing(Secret(places, text) if is_secret else places, text, Path.cwd(), natural_sort, caching, max_names)
 
 
 @dataclass(eq=False)
@@ -75,6 +78,7 @@ class Listing(FileStage):
     start: Path  # Where relative ones begin.
     natural_sort: bool
     caching: Caching
+    max_names: int = globs.MAX_NAMES
     repositories: dict[str, Any] = field(default_factory=dict)  # On the Hub, each at the commit that it first had.
 
     def __repr__(self) -> str:
@@ -109,7 +113,7 @@ class Listing(FileStage):
         ours = f"{self.caching.folder / OWN_FOLDER}"
         if paths := [path for path in globs.matches(pattern, self.start) if path.rpartition(os.sep)[0] != ours]:
             yield from ((path, True) for path in sorted(paths, key=lambda path: self._rank(path.split(os.sep))))
-        elif (choices := globs.expanded(pattern)) != [pattern]:
+        elif (choices := globs.expanded(pattern, self.max_names)) != [pattern]:
             for choice in choices:
                 yield from self._paths(choice)
         else:
@@ -117,7 +121,7 @@ class Listing(FileStage):
 
     def _remotes(self, pattern: str, options: Mapping[str, Any]) -> Iterator[tuple[Remote, bool]]:
         listings: dict[tuple[str, str], Any] = {}
-        for url in globs.expanded(pattern):
+        for url in globs.expanded(pattern, self.max_names):
             is_glob = globs.has_wildcard(shown(url))
             if is_hub(url):
                 found = self._on_the_hub(url, options, listings)

@@ -9,8 +9,9 @@ from torch.utils.data import IterDataPipe
 
 from corpuspipes._arguments import at_least, one_of
 from corpuspipes._formats.base import Format
+from corpuspipes._leaves.limits import MAX_RECORD_BYTES
 from corpuspipes._leaves.text.checkpoints import MAX_SPACING, SPACING
-from corpuspipes._leaves.text.opened import MAX_RECORD_BYTES, Reading
+from corpuspipes._leaves.text.opened import Reading
 from corpuspipes._leaves.text.reader import TextReader
 from corpuspipes._ops.base import Node
 from corpuspipes._ops.sources import Read

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from corpuspipes._errors import changed
 from corpuspipes._index.base import Array, Positions, by_chunk, grouped
 from corpuspipes._index.iterators import joined
 from corpuspipes._leaves.base import Leaf
+from corpuspipes._leaves.limits import Limits
 from corpuspipes._leaves.parquet.groups import LARGEST_FETCHED_WHOLE, Groups
 from corpuspipes._leaves.recent import Recent
 from corpuspipes._leaves.tables import Columns, partitions_of, taken
@@ -27,9 +28,10 @@ _footers, _batches, _cursors = Recent(128 << 20), Recent(64 << 20), Recent(64 <<
 @dataclass(frozen=True)
 class ParquetReader:
     columns: Columns = None
+    limits: Limits = field(default_factory=Limits, compare=False, repr=False)
 
     def open(self, file: File) -> "ParquetFile":
-        return ParquetFile(file, self.columns)
+        return ParquetFile(file, self.columns, self.limits)
 
     def name_of(self, file: File) -> str:
         """With the folders that its records may have values from."""
@@ -39,8 +41,8 @@ class ParquetReader:
 
 
 class ParquetFile(Leaf[Any]):
-    def __init__(self, file: File, columns: Columns) -> None:
-        self._file, self._columns = file, columns
+    def __init__(self, file: File, columns: Columns, limits: Limits) -> None:
+        self._file, self._columns, self._limits = file, columns, limits
         self._source: ByteSource | None = None
         self._key = object()  # For what is kept of this leaf, which must not keep the leaf itself.
 
@@ -81,7 +83,7 @@ class ParquetFile(Leaf[Any]):
         return by_chunk(positions, self._gather)
 
     def column(self, name: str | int) -> Any:
-        alone = ParquetFile(self._file, str(name))
+        alone = ParquetFile(self._file, str(name), self._limits)
         groups = alone._groups()
         if groups.crc != self._groups().crc:
             raise changed(self.label())
@@ -94,7 +96,7 @@ class ParquetFile(Leaf[Any]):
         groups: Groups | None = _footers.get(self._key)
         if groups is None:
             source = self._source or opening.seekable(self._file)
-            groups, self._source = Groups(self._file, source, self._columns), source
+            groups, self._source = Groups(self._file, source, self._columns, self._limits), source
             _footers.put(self._key, groups, _PARSED_FOOTER * groups.footer_bytes + (64 << 10))
         return groups
 

@@ -62,7 +62,7 @@ class BatchLeaf(Index[Any]):
 
     @property
     def array(self) -> Any:
-        return self.opener.file.records[self.number]
+        return self.opener.file.records(self.number)
 
     @property
     def shape(self) -> Shape:
@@ -108,9 +108,8 @@ class BatchLeaf(Index[Any]):
         return records
 
     def locate(self, positions: Array) -> Origins:
-        file = self.opener.file
-        file.check()
-        origins = file.batches[self.number].column(1).take(positions)
+        self.opener.file.records(self.number)
+        origins = self.opener.origins(self.number).take(positions)
         files, numbers = origins.flatten().flatten()
         lengths = origins.value_lengths().to_numpy()
         if not lengths.all():
@@ -122,11 +121,7 @@ class BatchLeaf(Index[Any]):
         return Origins(np.arange(len(positions)).repeat(lengths), labels, numbers.to_numpy())
 
     def tokens(self) -> Tokens | None:
-        return self._tokens
-
-    @cached_property
-    def _tokens(self) -> Tokens | None:
-        return _Tokens(self) if self.opener.part.types() else None
+        return _Tokens(self) if self.opener.types else None
 
 
 class _Field(NamedTuple):
@@ -149,9 +144,9 @@ class _Tokens(Tokens):
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(self.types[IDS])
 
-    @cached_property
+    @property
     def types(self) -> Mapping[str, np.dtype[Any] | None]:
-        return {name: np.dtype(kind) if kind else None for name, kind in self._leaf.opener.part.types().items()}
+        return self._leaf.opener.types
 
     @property
     def offsets(self) -> Integers:
@@ -175,7 +170,7 @@ class _Tokens(Tokens):
     def _field(self, name: str) -> _Field:
         leaf, file = self._leaf, self._leaf.opener.file
         if (found := file.fields.get((leaf.number, name))) is None:
-            array = file.records[leaf.number].field(name) if leaf.opener.part.fields else file.records[leaf.number]
+            array = file.records(leaf.number).field(name) if leaf.opener.part.fields else file.records(leaf.number)
             offsets, dtype = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1), np.dtype(self.types[name])
             if not self.total or dtype.kind == "b":  # Arrow keeps truth values as bits.
                 found = _Field(offsets, array.values.to_numpy(zero_copy_only=False).astype(dtype), None)

@@ -1,6 +1,6 @@
 """What a saved folder says of itself. The manifest is written last, so a folder that has one is whole."""
 
-from typing import ClassVar, Final, Literal, TypeVar
+from typing import Annotated, ClassVar, Final, Literal, TypeVar
 
 import msgspec
 
@@ -13,22 +13,35 @@ RECIPE = "recipe.json"
 OWN = ".corpuspipes"  # Locks, receipts and unfinished work. A finished folder loads without it.
 FORMAT: Final = "corpuspipes saved"
 
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 60)]
+Number = Annotated[str, msgspec.Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
+
 
 class Batch(msgspec.Struct, frozen=True):
     """One of Arrow's record batches."""
 
-    records: int
-    tokens: int | None  # None unless every record is a list of integers, or has one as its `input_ids`.
-    crc: int  # Of the records alone, so that it holds no path.
+    records: Count
+    tokens: Count | None  # None unless every record is a list of integers, or has one as its `input_ids`.
+    crc: int
 
 
 class Part(msgspec.Struct, frozen=True, omit_defaults=True):
-    file: str
-    size: int
+    file: Annotated[str, msgspec.Meta(pattern=r"^part-[0-9]{1,9}-[0-9a-f]{8}\.arrow$")]
+    size: Count
     crc: int
-    token_type: str | None
+    token_type: Number | None
     batches: tuple[Batch, ...]
-    fields: dict[str, str | None] = {}  # Of dicts with `input_ids`: the type of each that has a number for each token.
+    fields: dict[str, Number | None] = {}  # Of dicts with ids: the type of each that has a number for each token.
+    schema: int | None = None  # Its checksum.
+
+    def __post_init__(self) -> None:
+        if (
+            max(sum(batch.records for batch in self.batches), sum(batch.tokens or 0 for batch in self.batches))
+            > self.size
+        ):
+            raise ValueError(f"{self.file} is too small for its counts")
+        if self.types() and (None in [batch.tokens for batch in self.batches] or not self.types().get("input_ids")):
+            raise ValueError(f"The tokens of {self.file} have no count or no type")
 
     @property
     def job(self) -> int:
@@ -42,7 +55,7 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
 class Sample(msgspec.Struct, frozen=True):
     """A hash of all that the chain made of the first `inputs` records of a job."""
 
-    inputs: int
+    inputs: Count
     sha256: str
 
 
@@ -72,10 +85,10 @@ class Manifest(_Stamped, frozen=True, omit_defaults=True):
 class Cut(msgspec.Struct, frozen=True, array_like=True):
     """One job's input: sections `first` to `last` of the source, whole or from record `start` up to `stop`."""
 
-    first: int
-    last: int
-    start: int = 0
-    stop: int | None = None
+    first: Count
+    last: Count
+    start: Count = 0
+    stop: Count | None = None
 
 
 class Recipe(_Stamped, frozen=True):
@@ -85,7 +98,7 @@ class Recipe(_Stamped, frozen=True):
     steps: tuple[str, ...]
     cuts: tuple[Cut, ...]
     code: dict[str, str] = {}  # Hashes of users' functions, and of the values that they name.
-    appended: tuple[tuple[int, ...], ...] = ()  # The places of the files that each append added. Their jobs come last.
+    appended: tuple[tuple[Count, ...], ...] = ()  # The places of each append's files. Their jobs come last.
 
 
 def decoded(data: bytes, kind: type[T], path: str) -> T:

@@ -18,7 +18,7 @@ from corpuspipes._storage.atomic import locked, publish, temporary, without_wait
 from corpuspipes._storage.caching import Caching
 from corpuspipes._storage.files import OWN_FOLDER, absolute
 from corpuspipes._storage.fsspec_store import FsspecFile
-from corpuspipes._storage.receipts import Receipt, valid_receipt
+from corpuspipes._storage.receipts import Receipt, is_untouched, valid_receipt
 from corpuspipes._storage.remote import RemoteFile, remote_at
 from corpuspipes._storage.secrets import Secret, revealed
 from corpuspipes._storage.stores import NotThere, has_secret, is_http, is_hub, is_url, shown
@@ -132,6 +132,10 @@ class Disk(Site):
         if not self.holds(part):  # Replacing its twin would look like a change to those who read that.
             publish(written, self.local / part.file)
             self.holds(part)
+
+    def knows(self, part: Part) -> bool:
+        """Whether `receipt_of` is quick."""
+        return is_untouched(self.local / OWN / f"{part.file}.json", self.local / part.file)
 
     def receipt_of(self, part: Part) -> Receipt | None:
         """None unless the part is as it was written. Its checksum is taken again only if its time has changed."""

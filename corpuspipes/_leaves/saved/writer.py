@@ -9,11 +9,11 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 import pyarrow as pa
-from isal.isal_zlib import crc32
 
 from corpuspipes._index.flat import Block
 from corpuspipes._index.origins import Origins
 from corpuspipes._leaves.saved import columns
+from corpuspipes._leaves.saved.checking import records_crc, schema_crc
 from corpuspipes._leaves.saved.columns import Shape
 from corpuspipes._leaves.saved.manifest import Batch, Part
 from corpuspipes._leaves.saved.opening import SHAPE
@@ -61,7 +61,7 @@ class PartWriter:
         counted = all(batch.tokens is not None for batch in self._batches)
         token_type = (self._shape.items[0].dtype or "uint8") if counted and not self._fields else None
         fields = self._fields if counted else {}
-        part = Part(name, receipt.stamp.size, receipt.crc, token_type, tuple(self._batches), fields)
+        part = Part(name, receipt.stamp.size, receipt.crc, token_type, tuple(self._batches), fields, self._schema_crc)
         site.put(self._path, part)
         return part
 
@@ -90,10 +90,11 @@ class PartWriter:
         batch = pa.record_batch([records, pa.ListArray.from_arrays(origins.offsets, named)], ["record", "origins"])
         if self._writer is None:
             schema = batch.schema.with_metadata({SHAPE: msgspec.json.encode(self._shape)})
+            self._schema_crc = schema_crc(schema)
             options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
             self._writer = pa.ipc.new_file(self._file, schema, options=options)
         self._writer.write_batch(batch)
-        crc = crc32(batch.select([0]).serialize())
+        crc = records_crc(batch)
         self._batches.append(Batch(len(records), columns.count_tokens(records, self._shape), crc))
         if self._shape.kind == "dict" and self._batches[-1].tokens is not None:
             types = columns.field_types(records)

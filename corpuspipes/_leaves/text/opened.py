@@ -10,6 +10,7 @@ from corpuspipes._bytes.base import ByteSource
 from corpuspipes._errors import ParseError
 from corpuspipes._formats.base import BOM, BadBytes, Fault, Format
 from corpuspipes._formats.lines import Lines
+from corpuspipes._leaves.limits import MAX_RECORD_BYTES
 from corpuspipes._leaves.text.checkpoints import SPACING
 from corpuspipes._leaves.text.scanning import Scanner, too_long
 from corpuspipes._storage import signatures
@@ -17,7 +18,6 @@ from corpuspipes._storage.files import File
 
 T = TypeVar("T")
 
-MAX_RECORD_BYTES = 64 << 20
 _SAMPLE = 1 << 16
 _WIDE_ENCODINGS = {  # UTF-32's mark begins with UTF-16's.
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),

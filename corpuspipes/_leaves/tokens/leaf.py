@@ -16,6 +16,7 @@ from corpuspipes._errors import ParseError
 from corpuspipes._index.base import Array, Positions
 from corpuspipes._index.tokens import IDS, Integers, Tokens
 from corpuspipes._leaves.base import Leaf, even_blocks
+from corpuspipes._leaves.limits import Limits
 from corpuspipes._leaves.tokens.layouts import HEAD, NPY_HEADER, FindDocuments, layout_of, pieces_and_index
 from corpuspipes._storage import signatures
 from corpuspipes._storage.files import Derived, File, UserFile
@@ -23,7 +24,6 @@ from corpuspipes._storage.filtered import published
 from corpuspipes._storage.globs import natural
 
 _PIECE = re.compile(r"(.+)-[0-9]+-of-[0-9]+\.bin")
-_LONGEST_LIST = 1 << 26  # Tokens. As Python's integers they take over 2 GB.
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class TokenReader:
     eos: int | None = None
     strict: bool = field(default=True, compare=False, repr=False)  # It changes no record.
     bos: int | None = field(default=None, repr=False)  # Each file's key has it.
+    limits: Limits = field(default_factory=Limits, compare=False, repr=False)
     blocks: str = field(default="by size", init=False)  # It keys the stored counts, which list them.
 
     def with_documents(self, files: Iterable[File]) -> Iterator[File]:
@@ -61,7 +62,7 @@ class TokenReader:
         return tokens.count != 1 or tokens.read(place, place + 1)[0] == mark
 
     def open(self, file: File) -> "TokenFile":
-        return TokenFile(file, self.dtype, self.strict)
+        return TokenFile(file, self)
 
 
 def _with_indexes(files: list[File], indexes: list[File]) -> Iterator[tuple[list[File], list[File]]]:
@@ -101,14 +102,14 @@ def checksum_of(file: File) -> int:
 class TokenFile(Leaf[list[int]]):
     """A file with no documents marked in it is one document."""
 
-    def __init__(self, file: File, dtype: str | None, strict: bool) -> None:
+    def __init__(self, file: File, reader: TokenReader) -> None:
         marked = isinstance(file, Derived) and isinstance(file.step, FindDocuments)
         self._inputs: tuple[File, ...] = file.inputs if marked else (file,)  # type: ignore[attr-defined]
-        self._offsets, self._dtype, self._strict = file if marked else None, dtype, strict
+        self._offsets, self._reader = file if marked else None, reader
         self._opened: _Opened | None = None
 
     def tokens(self) -> "_Opened":
-        self._opened = self._opened or _Opened(self._inputs, self._offsets, self._dtype, self._strict)
+        self._opened = self._opened or _Opened(self._inputs, self._offsets, self._reader.dtype, self._reader.strict)
         return self._opened
 
     def __len__(self) -> int:
@@ -133,10 +134,11 @@ class TokenFile(Leaf[list[int]]):
     def get(self, position: int) -> list[int]:
         tokens = self.tokens()
         start, stop = tokens.offsets[position : position + 2].tolist()
-        if stop - start > _LONGEST_LIST:
+        if (stop - start) * tokens.dtype.itemsize > self._reader.limits.record_bytes:
             raise ParseError(
                 f"Record {position} of {self.label()} has {stop - start:,} tokens, which is too many for a list. "
-                "Call pack() on the pipe, or set eos= or bos= to the token that parts the documents."
+                "Call pack() on the pipe, set eos= or bos= to the token that parts the documents, or raise "
+                "max_record_bytes=."
             )
         document: list[int] = tokens.read(start, stop).tolist()
         return document
