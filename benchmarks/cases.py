@@ -66,6 +66,8 @@ class Cases:
 
     def lines(self):
         path, table = self.lines_file, self.hf_lines
+        with open(path, "rb") as file:
+            blocks = [b"".join(lines).removesuffix(b"\n") for lines in iter(lambda: file.readlines(1 << 16), [])]
         readers = {
             OURS: Reader(lambda: cp.datasets.EnWik9(self.root)),
             "torchtext": Reader(lambda: self.torchtext.EnWik9(self.root), target=20),

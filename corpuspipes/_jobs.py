@@ -11,34 +11,37 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
-from tqdm import tqdm
-
 from corpuspipes._errors import CorpusError
 from corpuspipes._storage.atomic import without_waiting
+from corpuspipes._storage.progress import bar, showing
 from corpuspipes._storage.secrets import Handover
 
 Job = Callable[[], object]
 Start = Callable[[Job], Callable[[], object]]  # Hands a job over, and returns what waits for its result.
+Sizes = Sequence[int] | None  # The bytes that each job reads, for the bar.
 
 _inherited: Sequence[Job] = ()
 
 
-def run(jobs: Sequence[Job], title: str, workers: int | None = None, executor: Executor | None = None) -> None:
+def run(
+    jobs: Sequence[Job], title: str, workers: int | None = None, executor: Executor | None = None, sizes: Sizes = None
+) -> None:
     """Do every job, on `executor` or else in threads."""
     if executor is not None:
         with _submitting(executor) as start:
-            _share(jobs, title, start, start)
+            _share(jobs, title, sizes, start, start)
     elif workers == 1:
-        _share(jobs, title, _here, _here)
+        with showing(title):
+            _share(jobs, title, sizes, _here, _here)
     else:
         with ThreadPoolExecutor(workers or min(os.cpu_count() or 1, 8)) as pool, _submitting(pool) as start:
-            _share(jobs, title, start, _here)  # A thread that waited for a lock could not be interrupted.
+            _share(jobs, title, sizes, start, _here)  # A thread that waited for a lock could not be interrupted.
 
 
-def run_heavy(jobs: Sequence[Job], title: str, workers: int, executor: Executor | None) -> None:
+def run_heavy(jobs: Sequence[Job], title: str, workers: int, executor: Executor | None, sizes: Sizes = None) -> None:
     """For work that holds the GIL. Where processes can fork they inherit the jobs, which then need not pickle."""
     if executor is not None or min(workers, len(jobs)) <= 1:
-        return run(jobs, title, 1, executor)
+        return run(jobs, title, 1, executor, sizes)
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
     lifeline, held = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(min(workers, len(jobs)), context, _begin_worker, (jobs, lifeline, held))
@@ -48,7 +51,7 @@ def run_heavy(jobs: Sequence[Job], title: str, workers: int, executor: Executor 
 
     with pool, lifeline, held:
         try:
-            _share([partial(_do_inherited, number) for number in range(len(jobs))], title, start, start)
+            _share([partial(_do_inherited, number) for number in range(len(jobs))], title, sizes, start, start)
         except BrokenProcessPool as error:
             raise CorpusError(
                 f"{title} stopped because a worker process died, perhaps for lack of memory. Finished work is kept, "
@@ -57,19 +60,19 @@ def run_heavy(jobs: Sequence[Job], title: str, workers: int, executor: Executor 
         return pool.shutdown()
 
 
-def _share(jobs: Sequence[Job], title: str, start: Start, start_waiting: Start) -> None:
+def _share(jobs: Sequence[Job], title: str, sizes: Sizes, start: Start, start_waiting: Start) -> None:
     """Jobs that another process has in hand are left to the end, so that ranks share the work."""
-    results = [start(partial(_unless_taken, job)) for job in jobs]
-    with tqdm(desc=title, total=len(jobs), unit="job", delay=1, disable=None) as bar:
+    results, steps = [start(partial(_unless_taken, job)) for job in jobs], sizes or [1] * len(jobs)
+    with bar(title, sum(steps), "B" if sizes else "job") as progress:
         taken = []
-        for job, result in zip(jobs, results, strict=True):
+        for job, result, step in zip(jobs, results, steps, strict=True):
             if result():
-                bar.update()
+                progress.update(step)
             else:
-                taken.append(job)
-        for result in [start_waiting(job) for job in taken]:
+                taken.append((job, step))
+        for result, step in [(start_waiting(job), step) for job, step in taken]:
             result()
-            bar.update()
+            progress.update(step)
 
 
 def _unless_taken(job: Job) -> bool:

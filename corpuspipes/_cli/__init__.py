@@ -5,14 +5,15 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
-from corpuspipes._cli import commands
-from corpuspipes._cli.arguments import parser, with_flags
+from corpuspipes._cli.arguments import parser
+from corpuspipes._cli.messages import shown
 from corpuspipes._errors import CorpusError
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
-    print(f"corpuspipes: warning: {with_flags(str(message))}", file=sys.stderr)
+    print(f"corpuspipes: warning: {shown(message)}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,13 +23,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            getattr(commands, f"run_{arguments.command}")(arguments)
+            getattr(import_module(f"{__name__}.{arguments.module}"), f"run_{arguments.command}")(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit would complain.
     except KeyboardInterrupt:
         return 130
     except (CorpusError, OSError, ValueError, TypeError, LookupError, AssertionError) as error:
-        print(f"corpuspipes: {with_flags(str(error))}", file=sys.stderr)
+        print(f"corpuspipes: {shown(error)}", file=sys.stderr)
         return 1
     return 0

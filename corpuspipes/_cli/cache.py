@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from corpuspipes._arguments import byte_count
+from corpuspipes._errors import printable
 from corpuspipes._storage.cache import OWN_FOLDER, Held, Kind, delete, held_in, surplus
 from corpuspipes._storage.files import absolute, default_root
 
@@ -24,7 +25,7 @@ def run_cache(arguments: argparse.Namespace) -> None:
     print(*(f"{title:>10}" for title in _COLUMNS), " folder")
     for name, held in rows.items():
         sizes = (sum(item.size for item in held if item.kind in kinds) for kinds in _COLUMNS.values())
-        print(*(f"{size if arguments.bytes else _readable(size):>10}" for size in sizes), "", name)
+        print(*(f"{size if arguments.bytes else _readable(size):>10}" for size in sizes), "", printable(name))
 
 
 def run_prune(arguments: argparse.Namespace) -> None:
@@ -34,7 +35,7 @@ def run_prune(arguments: argparse.Namespace) -> None:
     counted = [item for item in held if item.kind is not Kind.DOWNLOAD or arguments.downloads]
     chosen = list(surplus(counted, size, kinds))
     if arguments.dry_run:
-        print(*(f"{item.path}\n" for item in chosen), f"would free {_total(chosen)}", sep="")
+        print(*(f"{printable(str(item.path))}\n" for item in chosen), f"would free {_total(chosen)}", sep="")
         return
     kept = {item for item in chosen if not delete(item)}
     print(f"freed {_total([item for item in chosen if item not in kept])}")

@@ -32,10 +32,14 @@ def downloads(pipes: Iterable[Records[Any]]) -> list[Download]:
     return list(dict.fromkeys(file for file in every if isinstance(file, Download)))
 
 
-def is_cached(file: File) -> bool:
-    """Whether the file can be had with no download."""
+def is_cached(pipe: Records[Any]) -> bool:
+    """Whether it can be read with no download."""
+    return all(map(_is_cached, parsed_files(pipe)))
+
+
+def _is_cached(file: File) -> bool:
     if isinstance(file, Derived):
-        return file.receipt() is not None or all(map(is_cached, file.inputs))
+        return file.receipt() is not None or all(map(_is_cached, file.inputs))
     return isinstance(file, Download) and file.path().exists()
 
 

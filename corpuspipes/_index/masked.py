@@ -19,6 +19,7 @@ ROW = 64  # The bytes of bits that are counted together.
 _AT_ONCE = 1 << 14
 _SPARSE = 4  # With fewer than one in so many kept, seeking to each is quicker than reading all.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+_ONES = _BITS.sum(1, np.uint8)
 _NTH = np.argsort(1 - _BITS, axis=1, kind="stable")  # Where each byte has its n-th one.
 
 
@@ -27,7 +28,7 @@ class Bits:
 
     def __init__(self, rows: NDArray[np.uint8]) -> None:
         self.rows = rows
-        counts = [np.bitwise_count(some.view(np.uint64)).sum(1, np.int64) for some in _in_pieces(rows)]
+        counts = [_ONES.take(some).sum(1, np.int64) for some in _in_pieces(rows)]
         self._before = np.concatenate([[0], *counts]).cumsum()
 
     def ones_before(self, places: Array) -> Array:
@@ -44,12 +45,10 @@ class Bits:
         def find(some: Array) -> Array:
             rows, each = self._before.searchsorted(some, "right") - 1, np.arange(len(some))
             values, left = self.rows[rows], (some - self._before[rows]).astype(np.int16)
-            counts = np.bitwise_count(values).cumsum(1, np.int16)
+            counts = _ONES.take(values).cumsum(1, np.int16)
             byte = (counts > left[:, None]).argmax(1)
             value = values[each, byte]
-            return np.asarray(
-                (rows * ROW + byte) * 8 + _NTH[value, left - counts[each, byte] + np.bitwise_count(value)]
-            )
+            return np.asarray((rows * ROW + byte) * 8 + _NTH[value, left - counts[each, byte] + _ONES[value]])
 
         return np.concatenate([find(some) for some in _in_pieces(ones)])
 

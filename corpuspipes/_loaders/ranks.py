@@ -36,7 +36,8 @@ def shared_seed(generator: torch.Generator | None) -> int:
     """The seed that rank 0 draws, as a DataLoader shares it for a datapipe. Every rank must ask."""
     seed = torch.tensor(random_seed(generator), device="cpu")
     if not is_alone():
-        torch.distributed.broadcast(seed, 0, torch.distributed.new_group(backend="gloo"))
+        group: Any = torch.distributed.new_group(backend="gloo")
+        torch.distributed.broadcast(seed, 0, group)
     return int(seed)
 
 

@@ -19,11 +19,11 @@ from corpuspipes._loaders.changes import changed_order
 from corpuspipes._loaders.hosts import VARYING, Host, running
 from corpuspipes._loaders.locating import origins_in_step
 from corpuspipes._loaders.order import Order
-from corpuspipes._loaders.patching import require_adapters
 from corpuspipes._loaders.ranks import OTHER_SEED, Ranks
 from corpuspipes._loaders.sampler import EpochSampler
 from corpuspipes._loaders.workers import Task, Workers, as_run
 from corpuspipes._migrations import older_orders
+from corpuspipes._patching import require_adapters
 from corpuspipes.datapipes._mix import Usage
 from corpuspipes.datapipes._pipe import IterToMapConverter, Records
 

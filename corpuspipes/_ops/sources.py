@@ -30,7 +30,7 @@ from corpuspipes._storage.stores import is_url, shown
 from corpuspipes._tokenizers.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from corpuspipes._leaves.saved.leaf import Folder
+    from corpuspipes._leaves.saved.leaf import BatchLeaf, Folder
     from corpuspipes._leaves.saved.manifest import Stage
     from corpuspipes._leaves.saved.sites import Site
 
@@ -187,10 +187,13 @@ class Load(Source):
         return self._vocabulary
 
     def file_marks(self) -> list[str]:
-        return [digest([leaf.identity() for leaf in part])[:_MARK] for part in self._open().parts]
+        return [digest([leaf.identity() for leaf in part])[:_MARK] for part in self.parts()]
 
     def some(self, numbers: Sequence[int]) -> Index[Any]:
-        return Concat(*(leaf for number in numbers for leaf in self._open().parts[number]))
+        return Concat(*(leaf for number in numbers for leaf in self.parts()[number]))
+
+    def parts(self) -> list[list["BatchLeaf"]]:
+        return self._open().parts
 
     def stages(self) -> Sequence["Stage"]:
         """Those that it was saved from, if the folder tells."""

@@ -5,6 +5,7 @@ sections whole, which needs no index and no copy, or a range of one.
 """
 
 import copy
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -139,6 +140,12 @@ class Pieces:
                 cuts.append(Cut(number, number))
                 filled = 2 * share if size is None else size
         return tuple(cuts)
+
+    def sizes(self, cuts: Sequence[Cut]) -> list[int] | None:
+        """About how many bytes of files each reads. None if some read something else."""
+        files, shares = [file_in(section.source) for section in self._sections], Counter(cut.first for cut in cuts)
+        sizes = [file.stored_size() for file in files if file]
+        return [sum(sizes[cut.first : cut.last + 1]) // shares[cut.first] for cut in cuts] if all(files) else None
 
     def are_covered_by(self, cuts: Sequence[Cut]) -> bool:
         """Whether these read each record once, as `cuts` made them."""

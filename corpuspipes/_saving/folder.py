@@ -249,10 +249,11 @@ class _Folder:
         here, work = executor is None and (workers == 1 or len(numbers) == 1), _work(recipe)
         pieces = self._chain(recipe).pieces
         earlier = list[int]() if here and not self.check else None
-        jobs = [Job(pieces.piece(recipe.cuts[n]), self.site, work, self._place, n, here, earlier) for n in numbers]
+        jobs = [Job(pieces.piece(recipe.cuts[n]), self.site, work, self._place, n, earlier) for n in numbers]
         for encoder in {job.piece.last.fn for job in jobs if job.piece.last and executor is None}:
             encoder.adapter.load()  # Once, and not in each worker.
-        _jobs.run_heavy(jobs, "Saving", workers, executor)
+        sizes = pieces.sizes(recipe.cuts)
+        _jobs.run_heavy(jobs, "Saving", workers, executor, sizes and [sizes[number] for number in numbers])
 
     def _publish(self, recipe: Recipe, notes: list[Done | None]) -> None:
         tree = self.spelling(recipe.version).pieces.tree

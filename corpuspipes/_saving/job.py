@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from tqdm import tqdm
 
 from corpuspipes._bytes.opening import check_whole
 from corpuspipes._errors import CorpusError
@@ -109,7 +108,6 @@ class Job:
     work: str
     recipe: str  # Parts are as readable as it is.
     number: int
-    shows_progress: bool
     earlier: list[int] | None  # The jobs that this run has done so far, if a filter may remember their records.
     maker: tuple[str, int] = field(default_factory=_process)
 
@@ -126,9 +124,7 @@ class Job:
         sampler, pace = _Sampler(self.piece.alone), Pace()
         if self.earlier is not None:
             self.earlier.append(self.number)
-        hidden = None if self.shows_progress else True
-        bar = tqdm(desc="This job", unit=" records", unit_scale=True, delay=5, leave=False, disable=hidden)
-        with PartWriter(self.site.local / self.work / str(self.number), self.site.like(self.recipe)) as writer, bar:
+        with PartWriter(self.site.local / self.work / str(self.number), self.site.like(self.recipe)) as writer:
             for records, trails in _results(self.piece, tracer, pace):
                 sampler.end_at(tracer.first_remote_end)  # Each further file would cost every later call a request.
                 sampler.take(records, trails, tracer)
@@ -138,7 +134,6 @@ class Job:
                     for record, trail in zip(_listed(records), trails, strict=True):
                         _as_json(record, trail, tracer)
                     raise
-                bar.update(len(trails))
             for file in filter(None, map(file_in, tracer.unfinished)):
                 check_whole(file)
             return Done(writer.finish(self.site, self.number), sampler.sample(), dict(tracer.flows()))

@@ -10,6 +10,7 @@ from corpuspipes._storage import signatures
 from corpuspipes._storage.compression import COMPRESSIONS, ERRORS
 from corpuspipes._storage.expansion import ALWAYS_ALLOWED_BYTES, too_large
 from corpuspipes._storage.files import Damaged, File
+from corpuspipes._storage.progress import if_showing
 
 _FIRST_CHUNK, _CHUNK = 1 << 16, 1 << 20
 
@@ -40,7 +41,7 @@ class Decompress:
     def filter(self, source: File) -> Iterator[bytes]:
         given, limit, head = 0, ALWAYS_ALLOWED_BYTES, b""
         try:
-            packed = io.BufferedReader(ChunksAsFile(source.chunks()))
+            packed = io.BufferedReader(ChunksAsFile(if_showing(source.chunks(), source.name, source.stored_size)))
             if not (head := packed.peek(signatures.HEAD_BYTES)):
                 raise EOFError("it is empty")
             signatures.refuse_pointer(head, source)

@@ -9,6 +9,7 @@ from typing import Protocol
 from corpuspipes._errors import FileChanged
 from corpuspipes._storage.atomic import beside, locked, writing
 from corpuspipes._storage.files import Damaged, Derived, File
+from corpuspipes._storage.progress import showing
 from corpuspipes._storage.receipts import Receipt
 
 
@@ -54,7 +55,7 @@ class Filtered(Derived):
         with locked(beside(path, ".json")):
             if receipt := self._receipt_at(path):
                 return receipt
-            with writing(path, self.users_paths()) as output:
+            with writing(path, self.users_paths()) as output, showing("Unpacking"):
                 output.writelines(self._filtered())
                 if version:
                     version.remember()

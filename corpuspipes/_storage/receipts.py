@@ -12,6 +12,7 @@ from isal.isal_zlib import crc32
 
 from corpuspipes._errors import CacheError
 from corpuspipes._storage.atomic import locked, without_waiting, writing
+from corpuspipes._storage.progress import shown
 
 _SAMPLES = 8
 _SAMPLE_BYTES = 4096
@@ -21,7 +22,8 @@ def checksum(path: Path, start: int = 0, stop: int = sys.maxsize) -> int:
     crc = 0
     with open(path, "rb", buffering=0) as file:
         file.seek(start)
-        while block := file.read(min(1 << 20, stop - file.tell())):
+        blocks = iter(lambda: file.read(min(1 << 20, stop - file.tell())), b"")
+        for block in shown(blocks, f"Checking {path.name}", min(os.fstat(file.fileno()).st_size, stop) - start, len):
             crc = crc32(block, crc)
     return crc
 

@@ -1,4 +1,4 @@
-"""A pipe of files, and the one table of readers: a line of `FileStage` is a reader's method, stub and flags."""
+"""A pipe of files, and the one table of readers: a line of `FileStage` is a reader's method and suffixes."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -41,14 +41,14 @@ class _Reader(Form, Generic[P, T]):
 
         def __get__(self, files: object, owner: object = None) -> Callable[P, Records[T]]: ...
 
-    def options(self) -> dict[str, object]:
-        """The annotation of each keyword argument."""
-        found: dict[str, object] = {}
+    def options(self) -> list[str]:
+        """Its keyword arguments."""
+        found: list[str] = []
         for name, parameter in inspect.signature(self.ours).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                found |= get_type_hints(*get_args(parameter.annotation))
+                found += get_type_hints(*get_args(parameter.annotation))
             elif parameter.kind is parameter.KEYWORD_ONLY:
-                found[name] = parameter.annotation
+                found.append(name)
         return found
 
 

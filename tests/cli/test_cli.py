@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import os
 import re
@@ -9,8 +10,11 @@ import sys
 import pytest
 
 import corpuspipes as cp
-from corpuspipes._cli import main
+from corpuspipes._cli import arguments, main
+from corpuspipes._storage import progress
+from corpuspipes.datapipes._file_stage import READERS
 from corpuspipes.datasets import DATASETS
+from tests.helpers import python
 from tests.made_up import serve
 
 
@@ -139,3 +143,80 @@ def test_a_closed_pipe_is_quiet_and_any_text_prints(file, tmp_path):
         assert json.loads(process.stdout.readline()) == "\ud800\u20ac"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_the_quick_commands_import_no_torch():
+    script = """
+import contextlib, sys
+from corpuspipes._cli import arguments, main
+from corpuspipes._storage import progress
+from corpuspipes.datapipes._file_stage import READERS
+from tests.helpers import python
+for line in ("--version", "-h", "head -h", "list", "cache", "prune"):
+    with contextlib.suppress(SystemExit):
+        assert main(line.split()) == 0
+assert "torch" not in sys.modules
+"""
+    assert python("-c", script).stdout.startswith(f"corpuspipes {cp.__version__}\nusage")
+
+
+def test_list_gives_each_datasets_summary(run):
+    summaries = [[name, function.__doc__.splitlines()[0]] for name, function in DATASETS.items()]
+    assert [line.split(maxsplit=1) for line in run("list").splitlines()] == summaries
+
+
+def test_every_reader_and_option_has_a_flag_with_help():
+    assert list(arguments.FORMATS) == list(READERS)
+    assert set(arguments.FILE_OPTIONS) == {name for reader in READERS.values() for name in reader.options()}
+    (commands,) = (action.choices for action in arguments.parser()._actions if isinstance(action.choices, dict))
+    assert all(action.help for command in commands.values() for action in command._actions)
+
+
+@pytest.mark.needs("tokenizers")
+def test_a_saved_folder(run, file, tmp_path, capsys):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({"red": 0, "kite": 1, "owl": 2}, "owl"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save("tokenizer.json")
+    rows = file("red kite,a\nowl,b\n", "a.csv").read_csv()
+    rows.tokenize(tokenizer, text=0).save("prep"), rows.tokenize(tokenizer, text=0).pack(2).save("rows")
+    assert run("head prep --offset 1") == '{"input_ids": [2]}\n'
+    assert run("head prep -n 1 --tokenizer tokenizer.json") == run("head prep -n 1 --tokenizer .")
+    assert json.loads(run("head rows -n 1 --tokenizer ."))["input_ids"] == "red kite"
+    assert "decodes token ids" in run("head a.csv --tokenizer .", 1) and "takes no --header" in run(
+        "head prep --header", 1
+    )
+    assert all(fact in run("info prep") for fact in ("records: 2", "tokens: 3", "  read_csv\n  tokenize("))
+    (part,) = (tmp_path / "prep").glob("*.arrow")
+    assert run("verify prep") == f"{part}\tok\t2\n"
+    part.write_bytes(part.read_bytes().replace(b"a.csv", b"b.csv"))
+    assert main(["verify", "prep"]) == 1 and f"{part}\t1 bad" in capsys.readouterr().out
+
+
+def test_users_words_and_names_stay_as_they_are(run, file, capsys):
+    name = "use read_csv() header=True \x1b(2J\n.jsonl"
+    file("{\n", name)
+    assert "/use read_csv() header=True \\x1b(2J\\n.jsonl, line 1" in run(shlex.join(["head", name]), 1)
+    assert main(["verify", name]) == 1
+    out = capsys.readouterr().out
+    assert out.count("header=True \\x1b(2J\\n.jsonl") == len(out.splitlines()) == 2 and "\x1b" not in out
+    file('"a\\u009b"\n', "b.jsonl")
+    assert run("head b.jsonl") == '"a\\u009b"\n'
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_one_large_file_shows_its_bytes_and_the_time_left(file, tmp_path, monkeypatch, name):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(progress, "_WORTH_A_BAR", 1000)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_A_BAR", 0)
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    text = b"".join(b"%d\n" % number for number in range(20_000))
+    lines = file(gzip.compress(text) if name.endswith("gz") else text, name).read_lines()
+    assert sum(1 for _ in lines) == 20_000 and set(re.findall(r"(\w+) a\.txt", screen.getvalue())) <= {"Checking"}
+    lines.save(tmp_path / "saved").to_map_dataset(), len(lines)
+    for title in ("Indexing a.txt", "Saving", *["Saving a.txt.gz", "Unpacking a.txt.gz"] * name.endswith("gz")):
+        assert re.search(rf"{title}: .*/[\d.]+k \[[\d:]+<.*B/s", screen.getvalue()), title

@@ -69,6 +69,8 @@ def test_it_is_used_unasked_and_changes_neither_ids_nor_folder(texts, tmp_path):
 
 
 def test_it_is_dropped_if_it_fails_the_first_check_and_raises_later(texts):
+    published.tokenizer("gpt2")  # A child cannot skip.
+
     def run(spoil):
         tokenizer, seen = fresh_gpt2(), engine(spoil)
         try:

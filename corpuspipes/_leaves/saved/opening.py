@@ -1,5 +1,6 @@
 """Opens a part on a disk where it lies, and fetches a remote one batch by batch."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,6 +72,10 @@ class Opener:
         file.check()
         return file.reader.get_batch(number).column(1)
 
+    def check_every_byte(self) -> None:
+        if self.site.receipt_of(self.part, thorough=True) is None:
+            raise _gone(self.site, self.part)
+
     def _unchecked(self) -> Opened | None:
         path = self.site.local / self.part.file
         on_disk = OnDisk(path, Stamp.of(path), "saved", self.part.crc, partial(_fetched, self.site, self.part))
@@ -118,6 +123,12 @@ class _Fetcher(Opener):
         except (NotThere, _Differs):
             raise _gone(self.site, self.part) from None
 
+    def check_every_byte(self) -> None:
+        try:
+            deque(self._step.checked(self.site.file(self.part.file)), 0)
+        except (NotThere, _Differs):
+            raise _gone(self.site, self.part) from None
+
     def _check(self, number: int, reader: Any) -> None:
         self._require_as_listed(reader, number, self.part.batches[self._step.number])
 
@@ -147,7 +158,7 @@ class _OneBatch:
     def filter(self, source: File) -> Iterator[bytes]:
         assert isinstance(source, RemoteFile)
         if len(self.part.batches) == 1:
-            yield from self._checked(source)
+            yield from self.checked(source)
             return
         try:
             batch = pa.ipc.open_file(Ranges(RemoteBytes(source))).get_batch(self.number)
@@ -155,13 +166,13 @@ class _OneBatch:
         except (pa.ArrowException, OSError, ValueError) as error:
             raise error if isinstance(error, CorpusError) or getattr(error, "errno", None) else _Differs from None
         if records_crc(batch) != self.part.batches[self.number].crc:
-            for _ in self._checked(source):  # Another version of Arrow may only have laid it out differently.
+            for _ in self.checked(source):  # Another version of Arrow may only have laid it out differently.
                 pass
         with pa.ipc.new_file(output := pa.BufferOutputStream(), batch.schema) as writer:
             writer.write_batch(batch)
         yield output.getvalue()
 
-    def _checked(self, source: File) -> Iterator[bytes]:
+    def checked(self, source: File) -> Iterator[bytes]:
         size = crc = 0
         for chunk in source.chunks():
             size, crc = size + len(chunk), crc32(chunk, crc)

@@ -137,10 +137,10 @@ class Disk(Site):
         """Whether `receipt_of` is quick."""
         return is_untouched(self.local / OWN / f"{part.file}.json", self.local / part.file)
 
-    def receipt_of(self, part: Part) -> Receipt | None:
+    def receipt_of(self, part: Part, thorough: bool = False) -> Receipt | None:
         """None unless the part is as it was written. Its checksum is taken again only if its time has changed."""
         path, place = self.local / part.file, self.local / OWN / f"{part.file}.json"
-        if (receipt := valid_receipt(place, path)) is None:
+        if (receipt := valid_receipt(place, path, thorough)) is None:
             try:
                 receipt = Receipt.issue(path, "saved")
             except FileNotFoundError:

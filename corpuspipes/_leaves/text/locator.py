@@ -20,6 +20,7 @@ from corpuspipes._leaves.text.lengths import Lengths
 from corpuspipes._leaves.text.opened import Text
 from corpuspipes._leaves.text.shortcut import Shortcut, shared
 from corpuspipes._storage.atomic import ReadOnly, beside, locked, writing
+from corpuspipes._storage.progress import shown
 from corpuspipes._storage.recognition import FileVersion
 from corpuspipes._storage.scratch import scratch
 
@@ -112,6 +113,7 @@ class Locator:
         text = self._text
         with text.locating_faults():
             starts = text.between(text.first, size := text.bytes.size).starts(text.first, size)
+            starts = shown(starts, f"Indexing {text.file.name}", size - text.first, lambda block: len(block[0]))
             return checkpoints.write(output, self._header, self._spacing, starts, size)
 
     def _long_span(self, position: int) -> tuple[int, int] | None:

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader
 from corpuspipes._loaders.adapters import accelerate_epochs
 from corpuspipes._loaders.feed import Feed
 from corpuspipes._loaders.hosts import Host, Progress
-from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._loaders.resumable import ResumableLoader
+from corpuspipes._patching import relying_on, wrap
 from corpuspipes.datapipes._collate import after_dealing, before_dealing, collate_packed
 
 

@@ -20,8 +20,8 @@ from corpuspipes._loaders.adapters import stateful
 from corpuspipes._loaders.adapters.dataloader import DIVIDED, around, feed_of
 from corpuspipes._loaders.feed import Feed, PipeFeed, Schedule, has_own_generator, reseed
 from corpuspipes._loaders.hosts import running
-from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._ops.runs import seeks_runs
+from corpuspipes._patching import relying_on, wrap
 from corpuspipes.datapipes._base import random_seed
 from corpuspipes.datapipes._torch_private import world
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset, IterDataPipe, MapDataP
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._loaders.feed import Feed, MapFeed, PipeFeed
-from corpuspipes._loaders.patching import require_adapters, wrap
+from corpuspipes._patching import require_adapters, wrap
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes import _hidden as hidden
 from corpuspipes.datapipes._base import random_seed

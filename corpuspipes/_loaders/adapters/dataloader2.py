@@ -11,7 +11,7 @@ from torch.utils.data import IterDataPipe
 
 from corpuspipes._errors import CorpusError
 from corpuspipes._hashing import derive_seed
-from corpuspipes._loaders.patching import relying_on, wrap
+from corpuspipes._patching import relying_on, wrap
 from corpuspipes.datapipes import _graphs as graphs
 from corpuspipes.datapipes._base import BasePipe, random_seed
 from corpuspipes.datapipes._foreign import made_exact

@@ -11,9 +11,9 @@ from corpuspipes._errors import CorpusError, StateError
 from corpuspipes._hashing import derive_seed
 from corpuspipes._loaders.adapters.dataloader import feed_of
 from corpuspipes._loaders.feed import PipeFeed, Schedule, has_own_generator, passes_shards_to_foreign_stages, reseed
-from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._loaders.resumable import ResumableLoader
 from corpuspipes._loaders.sampler import Fit
+from corpuspipes._patching import relying_on, wrap
 from corpuspipes.datapipes._torch_private import world
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from corpuspipes._loaders.adapters.dataloader import feed_of
-from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._loaders.resumable import ResumableLoader
+from corpuspipes._patching import relying_on, wrap
 
 
 def install(module: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from torch.utils.data import RandomSampler
 
 from corpuspipes._errors import CorpusError, StateError
-from corpuspipes._loaders.patching import wrap
+from corpuspipes._patching import wrap
 from corpuspipes.datapipes._base import BasePipe
 from corpuspipes.datapipes._graphs import OurMap
 from corpuspipes.datapipes._torch_private import world

@@ -5,9 +5,9 @@ from typing import Any
 
 from corpuspipes._loaders.adapters.dataloader import feed_of, iterator_of, starting, with_feed
 from corpuspipes._loaders.feed import PipeFeed
-from corpuspipes._loaders.patching import relying_on, wrap
 from corpuspipes._migrations import predates_runs
 from corpuspipes._ops.shard import Run
+from corpuspipes._patching import relying_on, wrap
 from corpuspipes.datapipes._torch_private import kept_iterator, stop_persistent_workers
 
 _SEED = "_shared_seed"  # Where torch keeps the seed that it draws for a datapipe.

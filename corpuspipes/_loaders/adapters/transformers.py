@@ -7,8 +7,8 @@ from typing import Any
 
 from corpuspipes._loaders.adapters.accelerate import AcceleratedHost
 from corpuspipes._loaders.hosts import STATE, Host, Running, running
-from corpuspipes._loaders.patching import wrap
 from corpuspipes._loaders.resumable import ResumableLoader
+from corpuspipes._patching import wrap
 
 
 class _Evaluation(AcceleratedHost):

@@ -11,7 +11,19 @@ from typing import Any
 
 from corpuspipes._errors import CorpusError
 
-_adapters: dict[str, str] = {}  # The adapter for each module that is not imported yet.
+# The file of `_loaders/adapters` for each module. One leaves this table as it is installed.
+_adapters = {
+    "torch": "dataloader",
+    "torchdata.stateful_dataloader": "stateful",
+    "torchdata.dataloader2": "dataloader2",
+    "torchdata.nodes": "nodes",
+    "accelerate.accelerator": "accelerate",
+    "transformers.trainer": "transformers",
+    "lightning.pytorch.strategies.strategy": "lightning",
+    "pytorch_lightning.strategies.strategy": "lightning",
+    "lightning.pytorch.loops.fit_loop": "lightning_loop",
+    "pytorch_lightning.loops.fit_loop": "lightning_loop",
+}
 _broken: list[CorpusError] = []
 
 
@@ -48,11 +60,10 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], Callable[..., 
     return replace
 
 
-def when_imported(adapters: dict[str, str]) -> None:
+def install_adapters() -> None:
     """Call `install(module)` of each module's adapter, now or once something has imported that module."""
-    _adapters.update(adapters)
     sys.meta_path.insert(0, _Finder())
-    for name in adapters.keys() & sys.modules.keys():
+    for name in [name for name in _adapters if name in sys.modules]:
         _install(name, sys.modules[name])
 
 
@@ -60,7 +71,7 @@ def _install(name: str, module: ModuleType) -> None:
     if (adapter := _adapters.pop(name, None)) is not None:
         try:
             with relying_on(name.partition(".")[0]):
-                import_module(adapter).install(module)
+                import_module(f"corpuspipes._loaders.adapters.{adapter}").install(module)
         except CorpusError as error:
             _broken.append(error)
 
