@@ -3,7 +3,6 @@
 import gzip
 import json
 import multiprocessing
-import os
 import random
 import subprocess
 import sys
@@ -124,6 +123,7 @@ _WARM = """
 import sys, time, corpuspipes as cp
 from itertools import islice
 from benchmarks.measure import megabytes
+cp.files  # The import is not to be measured.
 pipe = lambda: cp.files(sys.argv[1], index_dir=sys.argv[2]).read_lines()
 if sys.argv[3] == "index":
     sys.exit(not len(pipe()))
@@ -136,28 +136,23 @@ print(count, seconds, megabytes("RssAnon") - before)
 
 
 def many_shards(folder, fraction):
-    """A new process each time, beside the first release, which is taken from this repository's history."""
+    """A new process each time."""
     folder, count = Path(tempfile.mkdtemp(dir=folder)), int(20_000 * fraction)
-    data.first_release(folder)
     (folder / "data").mkdir()
     for i in range(count):
         (folder / "data" / f"{i:06}.txt").write_text("".join(f"{i} {line}\n" for line in range(20)))
 
-    def run(code, mode, pattern="*.txt"):
+    def run(mode, pattern):
         command = [sys.executable, "-c", _WARM, folder / "data" / pattern, folder / "index", mode]
-        variables = os.environ | {"PYTHONPATH": str(ROOT)}  # The working folder comes first.
-        done = subprocess.run(command, cwd=code, env=variables, stdout=subprocess.PIPE, check=True)
-        return [float(figure) for figure in done.stdout.split()]
+        return [float(figure) for figure in subprocess.check_output(command, cwd=ROOT).split()]
 
-    run(ROOT, "index")  # The release opens the same checkpoints.
-    (found, ours, our_memory), (expected, theirs, their_memory) = in_turns(
-        lambda: run(ROOT, "warm"), lambda: run(folder, "warm")
-    )
-    if not found == expected == 20 * count:
-        raise AssertionError(f"The counts differ: {found} and {expected}")
+    run("index", "*.txt"), run("index", "*0.txt")
+    (found, ours, memory), (fewer, tenth, less) = in_turns(lambda: run("warm", "*.txt"), lambda: run("warm", "*0.txt"))
+    if found != 20 * count or fewer != 20 * -(-count // 10):
+        raise AssertionError(f"The counts are wrong: {found} and {fewer}")
     return [
-        Row(f"Warm `len` of {count:,} files", ours, "0.1.0", theirs, "s", 10),
-        Row("Memory, after 10,000 shuffled records of them", our_memory, "0.1.0", their_memory, "MB"),
+        Row(f"Warm `len` of {count:,} files", ours, "a tenth of them", tenth, "s"),
+        Row("Memory, after 10,000 shuffled records of them", memory, "a tenth of them", less, "MB"),
     ]
 
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import random
 import string
-import subprocess
 import tarfile
 import zipfile
 from functools import cache
@@ -12,7 +11,6 @@ from pathlib import Path
 
 DISTINCT = 100_000
 ROOT = Path(__file__).parent.parent
-_FIRST_RELEASE = "3f52514"
 
 
 @cache
@@ -58,13 +56,6 @@ def tarred(path, source, member):
     with tarfile.open(path, "w:gz", compresslevel=1) as archive:
         archive.add(source, member)
     return path
-
-
-def first_release(folder):
-    """Put that package into `folder`, from this repository's history."""
-    archive = subprocess.check_output(["git", "archive", _FIRST_RELEASE, "corpuspipes"], cwd=ROOT)
-    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
-    return folder
 
 
 def md5(path):

@@ -1,8 +1,6 @@
 """Speed inside a loader, for long records, and of the import."""
 
-import compileall
 import random
-import shutil
 import subprocess
 import sys
 
@@ -10,7 +8,7 @@ from torch.utils.data import DataLoader
 
 import corpuspipes as cp
 from benchmarks import data, peers
-from benchmarks.measure import Reader, Row, in_turns, race
+from benchmarks.measure import Reader, Row, medians, race
 
 OURS, NEMO = "corpuspipes", "NeMo's method in a DataLoader"
 
@@ -41,20 +39,21 @@ def long_records(folder, fraction):
     return race("One random record of 100 KB", {OURS: reader(100_000), "one of 60 KB": reader(60_000, 1 / 2)})
 
 
-_IMPORT = "import time, torch; start = time.perf_counter(); import corpuspipes; print(time.perf_counter() - start)"
+def starting(folder, fraction):
+    """Whole processes."""
+
+    def timer(*arguments):
+        return lambda: subprocess.run(
+            [sys.executable, *arguments], cwd=data.ROOT, check=True, stdout=subprocess.DEVNULL
+        )
+
+    runs = {"torch": timer("-c", "import torch"), "ours": timer("-c", "import corpuspipes as cp; cp.ResumableLoader")}
+    runs |= {command: timer("-m", "corpuspipes", command) for command in ("--version", "list", "cache")}
+    times = medians(runs)
+    yield Row("Importing corpuspipes with torch", times.pop("ours"), "torch alone", times.pop("torch"), "s")
+    yield from (
+        Row(f"`corpuspipes {command}`", seconds, "the bound", 0.5, "s", 1) for command, seconds in times.items()
+    )
 
 
-def importing(folder, fraction):
-    """Both packages are compiled first, as installing them does."""
-    shutil.copytree(data.ROOT / "corpuspipes", folder / "ours" / "corpuspipes")
-    data.first_release(folder)
-    compileall.compile_dir(folder, quiet=1)
-
-    def timer(place):  # The working folder comes first on the path.
-        return lambda: [float(subprocess.check_output([sys.executable, "-c", _IMPORT], cwd=place))]
-
-    (ours,), (theirs,) = in_turns(timer(folder / "ours"), timer(folder))
-    return [Row("What the import adds to torch's", ours * 1e3, "0.1.0", theirs * 1e3, "ms", 3)]
-
-
-CASES = {"in_loader": in_loader, "long_records": long_records, "importing": importing}
+CASES = {"in_loader": in_loader, "long_records": long_records, "starting": starting}

@@ -1,5 +1,6 @@
 """Every Python block in the docs runs. `python -m tests.test_docs` rewrites the table of datasets."""
 
+import ast
 import gzip
 import importlib.util
 import io
@@ -101,6 +102,7 @@ def test_python_blocks_run(page, made_up_world):
         return True
 
     assert Child(run).result()
+    assert Child(run).result(), "A second run meets what the first has left"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -111,6 +113,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], path
+
+
+def test_the_page_of_errors_quotes_real_messages():
+    trees = (ast.parse(path.read_text()) for path in (ROOT / "corpuspipes").rglob("*.py"))
+    texts = [node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+    page, source = (ROOT / "docs/errors.md").read_text().partition("## Reading")[2], "\n".join(map(str, texts))
+    quoted = [words for cell in re.findall(r"^\| (`.*?`) \|", page, re.MULTILINE) for words in cell.split("`")[1::2]]
+    assert len(quoted) > 20 and [words for words in quoted if words not in source] == []
 
 
 def test_the_table_of_datasets_is_current():
