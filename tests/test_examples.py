@@ -8,7 +8,8 @@ from tests.helpers import ROOT, forked_script, python
 
 
 def output_of(name, *arguments):
-    return forked_script(ROOT / "examples" / name, *arguments)
+    """Of a second run, which meets what the first has left."""
+    return [forked_script(ROOT / "examples" / name, *arguments) for _ in range(2)][1]
 
 
 def accuracy_in(output):

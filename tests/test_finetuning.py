@@ -49,7 +49,8 @@ def test_the_example_learns_and_resumes_exactly(example, tmp_path):
         example["train"](example["parse"](words.split()))
         return next(steps)
 
-    assert [results(start_ranks(1, run, *how)) for how in (["whole"], ["broken", 4], ["broken"])] == [[8], [None], [5]]
+    runs = ["whole"], ["broken", 4], ["broken"], ["broken"]
+    assert [results(start_ranks(1, run, *how)) for how in runs] == [[8], [None], [5], [0]]
     whole, resumed = (torch.load(tmp_path / name / "checkpoint.pt") for name in ("whole", "broken"))
     assert resumed["losses"] == whole["losses"] and whole["losses"][-1] < 0.6 * whole["losses"][0]
     torch.testing.assert_close(resumed["model"], whole["model"], rtol=0, atol=0)

@@ -67,6 +67,7 @@ def test_pretraining_is_killed_and_resumed_on_another_number_of_ranks(tmp_path):
     assert on_ranks(2, lambda: run("killed", 14)) == [None] * 2
     assert len(torch.load(tmp_path / "checkpoint.pt")["losses"]) == 10
     assert on_ranks(3, lambda: run("resumed")) == ["finished"] * 3
+    assert on_ranks(1, lambda: run("again")) == ["finished"] and not run.seen("again")
     losses = torch.load(tmp_path / "checkpoint.pt")["losses"]
     assert len(losses) == 30 and max(losses[-3:]) < 0.6 * losses[0]
 

@@ -22,9 +22,7 @@ from corpuspipes._index.shuffling import Permuted, PermutedBetween, Spanned
 from corpuspipes._index.views import Concat, Slice
 
 T = TypeVar("T")
-Writes = Iterable[
-    tuple[int, NDArray[Any]]
-]  # Each has some rows of an array, and where they start. There is one at least.
+Writes = Iterable[tuple[int, NDArray[Any]]]  # Where some rows of an array start, and those rows. It is never empty.
 Keep = Callable[[str, str, Callable[[], Writes]], NDArray[Any]]  # Takes a name for its kind, and one for its order.
 
 MANY = 1 << 18  # Documents.

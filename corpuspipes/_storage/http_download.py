@@ -9,12 +9,12 @@ from typing import Literal
 import msgspec
 import requests
 import urllib3
-from tqdm import tqdm
 
 from corpuspipes._storage.codings import codings_in, is_named_for
 from corpuspipes._storage.drive import Page
 from corpuspipes._storage.http import WHOLE, Client, extent, is_labelled_as_page
 from corpuspipes._storage.partials import forget, note_of
+from corpuspipes._storage.progress import bar
 from corpuspipes._storage.retry import NOT_THE_FILE, TRANSIENT, Again, Refused, http_date
 
 _MAX_FORMS = 3
@@ -129,15 +129,15 @@ class Transfer:
         raise Refused(f"the reply is still an HTML page after {_MAX_FORMS} confirmation forms")
 
     def _receive(self, response: requests.Response, start: bytes, have: int, size: int | None) -> None:
-        bar = tqdm(desc=self.name, total=size, initial=have + len(start), unit="B", unit_scale=True, disable=None)
-        with bar, open(self.partial, "r+b") as file:  # Not "ab", which would make it anew if it had been cleared away.
+        progress = bar(self.name, size, initial=have + len(start))
+        with progress, open(self.partial, "r+b") as file:  # "ab" would make it anew if it had been cleared away.
             file.seek(have)
             file.write(start)
             # read1 returns what has arrived, so a stall or a kill loses none of it.
             while block := response.raw.read1(1 << 20, decode_content=False):
                 file.write(block)
                 file.flush()
-                bar.update(len(block))
+                progress.update(len(block))
 
 
 def _text(body: bytes) -> str:

@@ -1,4 +1,4 @@
-"""A bar with the bytes and the time left, for a long pass over one file. It shows only on a terminal."""
+"""A bar with the bytes and the time left, for a download or a long pass. It shows only on a terminal."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ _SECONDS_BEFORE_A_BAR = 1
 _task: ContextVar[str | None] = ContextVar("task", default=None)
 
 
-def bar(title: str, total: int, unit: str = "B", **options: Any) -> Any:
+def bar(title: str, total: int | None, unit: str = "B", **options: Any) -> Any:
     from tqdm import tqdm
 
     options |= {"unit_scale": unit == "B", "delay": _SECONDS_BEFORE_A_BAR, "disable": None}

@@ -134,6 +134,6 @@ def install() -> None:
     if importlib.util.find_spec("torchdata.datapipes") is None:
         sys.meta_path.insert(0, _Datapipes())
         vars(sys.modules["torchdata"]).setdefault("__getattr__", _datapipes_on_first_use)
-    # Scripts keep a vocabulary with `torch.save`, and `torch.load` now opens only the classes that it is told of.
-    saved = [(_vocab.Vocab, "torchtext.vocab.vocab.Vocab"), (_vocab.SavedVocab, "torchtext._torchtext.Vocab")]
-    torch.serialization.add_safe_globals([_vocab.Vocab, *saved])
+    if torch.__version__ >= "2.6":  # From then on `torch.load` opens only the classes that it is told of.
+        saved = [(_vocab.Vocab, "torchtext.vocab.vocab.Vocab"), (_vocab.SavedVocab, "torchtext._torchtext.Vocab")]
+        torch.serialization.add_safe_globals([_vocab.Vocab, *saved])

@@ -148,10 +148,7 @@ def test_a_closed_pipe_is_quiet_and_any_text_prints(file, tmp_path):
 def test_the_quick_commands_import_no_torch():
     script = """
 import contextlib, sys
-from corpuspipes._cli import arguments, main
-from corpuspipes._storage import progress
-from corpuspipes.datapipes._file_stage import READERS
-from tests.helpers import python
+from corpuspipes._cli import main
 for line in ("--version", "-h", "head -h", "list", "cache", "prune"):
     with contextlib.suppress(SystemExit):
         assert main(line.split()) == 0

@@ -26,5 +26,6 @@ def test_the_old_style_example_learns_from_its_vectors(mirror, monkeypatch, caps
     monkeypatch.setattr(sst2, "MD5", md5(archive))
     Path("words.vec").write_text("".join(f"w{y}x{n}{f' {y * 4 - 2}.0' * 16}\n" for y in range(2) for n in range(10)))
     monkeypatch.setattr(sys, "argv", ["", "words.vec", "--workers", "2"])
-    runpy.run_path(str(ROOT / "examples/sst2_vectors.py"), run_name="__main__")
-    assert float(re.fullmatch(r"dev accuracy: (.*) on 200 rows\n", capsys.readouterr().out)[1]) > 0.95
+    for _ in range(2):
+        runpy.run_path(str(ROOT / "examples/sst2_vectors.py"), run_name="__main__")
+        assert float(re.fullmatch(r"dev accuracy: (.*) on 200 rows\n", capsys.readouterr().out)[1]) > 0.95

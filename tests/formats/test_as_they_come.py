@@ -139,7 +139,8 @@ def test_encrypted_parquet_raises(file, plain_footer):
 def test_a_long_string_that_is_repeated_takes_little_memory(file, nested):
     column = pa.DictionaryArray.from_arrays([1] * 2400, ["", "x" * (1 << 18)])
     column = pa.ListArray.from_arrays(range(0, 2401, 4), column) if nested else column
-    texts = file(parquet({"text": column}, store_schema=False), "a.parquet").read_parquet(columns="text")
+    stored = file(parquet({"text": column}, store_schema=False), "a.parquet")
+    texts = stored.read_parquet(columns="text", max_expansion=10**6)
 
     def read():
         assert sum(sum(map(len, text)) if nested else len(text) for text in texts) == 2400 << 18

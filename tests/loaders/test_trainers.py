@@ -99,6 +99,7 @@ def test_an_example_is_killed_and_resumed(tmp_path, name, extra):
     assert run("broken") == [steps - 7] * 2
     unbroken, resumed = (torch.load(tmp_path / output / "model.pt") for output in ("unbroken", "broken"))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=1e-6)
+    assert run("broken")[0] in range(7), "A finished run does at most the steps since its last checkpoint"
 
 
 def test_importing_the_package_imports_no_trainer():

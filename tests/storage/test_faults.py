@@ -297,9 +297,10 @@ def test_a_fresh_process_reuses_its_blocks_memory(tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text(f'"a","{"b" * 200}"\n' * 300_000)
     script = """
-import resource, sys, corpuspipes as cp
+import resource, sys
+from corpuspipes import files
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-assert len(cp.files(sys.argv[1]).read_csv()) == 300_000
+assert len(files(sys.argv[1]).read_csv()) == 300_000
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
     new_pages = int(python("-c", script, path).stdout)

@@ -24,6 +24,7 @@ from corpuspipes._leaves.saved.sites import Bucket, Disk, Site
 from corpuspipes._storage.stores import NotThere
 
 _DECODED_AT_ONCE = 1 << 18  # Bytes
+_OFFSET = np.dtype(np.int64)
 _SHUFFLE_COST = (
     "A global shuffle over a remote folder that is larger than cache_limit= fetches it over and over. Use "
     'shuffle(by="blocks") on the pipe, and no shuffle=True on the loader.'
@@ -170,13 +171,13 @@ class _Tokens(Tokens):
     def _field(self, name: str) -> _Field:
         leaf, file = self._leaf, self._leaf.opener.file
         if (found := file.fields.get((leaf.number, name))) is None:
-            array = file.records(leaf.number).field(name) if leaf.opener.part.fields else file.records(leaf.number)
-            offsets, dtype = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1), np.dtype(self.types[name])
+            array = file.checked(leaf.number).field(name) if leaf.opener.part.fields else file.checked(leaf.number)
+            offsets, dtype = file.view(array.buffers()[1], _OFFSET, len(array) + 1), np.dtype(self.types[name])
             if not self.total or dtype.kind == "b":  # Arrow keeps truth values as bits.
                 found = _Field(offsets, array.values.to_numpy(zero_copy_only=False).astype(dtype), None)
             else:
                 data = array.buffers()[3]
-                found = _Field(offsets, np.frombuffer(data, dtype, self.total), data.address - file.whole.address)
+                found = _Field(offsets, file.view(data, dtype, self.total), file.place_of(data))
             file.fields[leaf.number, name] = found
         return cast(_Field, found)
 

@@ -38,14 +38,25 @@ class Opened(Mapped):
         self.reader = reader = pa.ipc.open_file(self.whole)
         self.shape = msgspec.json.decode(reader.schema.metadata[SHAPE], type=Shape)
         self._check, self._records = check, dict[int, Any]()
+        self._all = np.frombuffer(self.whole, np.uint8)
         self.fields: dict[tuple[int, str], Any] = {}  # Here, so that nothing outlives it with a view of its map.
 
     def records(self, number: int) -> Any:
         if number not in self._records:
-            self.check()
-            self._check(number, self.reader)
-            self._records[number] = self.reader.get_batch(number).column(0)
+            self._records[number] = self.checked(number)
         return self._records[number]
+
+    def checked(self, number: int) -> Any:
+        self.check()
+        self._check(number, self.reader)
+        return self.reader.get_batch(number).column(0)
+
+    def place_of(self, buffer: Any) -> int:
+        return int(buffer.address - self.whole.address)
+
+    def view(self, buffer: Any, dtype: np.dtype[Any], count: int) -> Any:
+        """It holds none of Arrow's objects, which would take hundreds of megabytes for a trillion tokens."""
+        return self._all[self.place_of(buffer) :][: count * dtype.itemsize].view(dtype)
 
 
 class Opener:
