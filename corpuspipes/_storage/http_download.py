@@ -129,7 +129,7 @@ class Transfer:
         raise Refused(f"the reply is still an HTML page after {_MAX_FORMS} confirmation forms")
 
     def _receive(self, response: requests.Response, start: bytes, have: int, size: int | None) -> None:
-        progress = bar(self.name, size, initial=have + len(start))
+        progress = bar(self.name, size, initial=have + len(start), delay=0)
         with progress, open(self.partial, "r+b") as file:  # "ab" would make it anew if it had been cleared away.
             file.seek(have)
             file.write(start)

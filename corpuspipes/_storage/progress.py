@@ -17,8 +17,8 @@ _task: ContextVar[str | None] = ContextVar("task", default=None)
 def bar(title: str, total: int | None, unit: str = "B", **options: Any) -> Any:
     from tqdm import tqdm
 
-    options |= {"unit_scale": unit == "B", "delay": _SECONDS_BEFORE_A_BAR, "disable": None}
-    return tqdm(desc=printable(title), total=total, unit=unit, **options)
+    options = {"delay": _SECONDS_BEFORE_A_BAR} | options
+    return tqdm(desc=printable(title), total=total, unit=unit, unit_scale=unit == "B", disable=None, **options)
 
 
 def shown(pieces: Iterable[T], title: str, size: int, size_of: Callable[[T], int]) -> Iterator[T]:

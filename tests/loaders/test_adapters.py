@@ -124,15 +124,17 @@ def test_a_users_stage_may_call_its_pipes_methods(numbers):
     assert read(numbers(12), shortened) == list(range(1, 12))
 
 
+class Declared(Counting):
+    def __len__(self):
+        return 12
+
+
+class Following(Counting):
+    def __len__(self):
+        return len(self.source)
+
+
 def test_a_declared_length_counts_once_for_all_workers(numbers):
-    class Declared(Counting):
-        def __len__(self):
-            return 12
-
-    class Following(Counting):
-        def __len__(self):
-            return len(self.source)
-
     for stage in (Declared(numbers(12)), Following(numbers(12)), Declared(numbers(12)).map(abs)):
         loader = DataLoader(stage, 3, num_workers=2)
         assert len(loader) == len(list(loader)) == 4
