@@ -162,6 +162,9 @@ COUNTING_NEW = {
     "enumerate": lambda p, x, n: (p.enumerate(n).map(folded), list(map(folded, enumerate(x, n)))),
     "random_split": split,
 }
+ONLY_OURS = {
+    "one to one": lambda p, x, n: (p.map_batches(each_plus_one, n, one_to_one=True), each_plus_one(x)),
+}
 ONLY_09 = {
     "add_index": lambda p, x, n: (
         p.map(partial(dict.fromkeys, "a")).add_index().map(dict.values).map(folded),
@@ -174,7 +177,6 @@ ONLY_09 = {
 SEEKING = {
     "select": lambda p, x, n: (p.select(range(len(x))[::-n]), x[::-n]),
     "shard": lambda p, x, n: (p.shard(2, 1), x[-(-len(x) // 2) :]),
-    "one to one": lambda p, x, n: (p.map_batches(each_plus_one, n, one_to_one=True), each_plus_one(x)),
     "seeded shuffle": seeded,
     "unique": lambda p, x, n: (p.filter(bool).unique(str, version=n), list(dict.fromkeys(filter(None, x)))),
     "mix": lambda p, x, n: (cp.mix([p, p.map(abs).to_map_dataset()], [1, 1]), turns(x, list(map(abs, x)))),
@@ -233,6 +235,7 @@ def random_chain(pick, numbers, depth, side=False):
             choices |= {"a shuffle, cut and joined": rejoined}
         if ordered:
             choices |= COUNTING | PAIRING | (COUNTING_NEW if new_forms else {}) | (ONLY_09 if HAS_09 else {})
+            choices |= ONLY_OURS if is_ours(pipe) else {}
             choices |= SEEKING if isinstance(pipe, cp.Records) else {}
         name = pick.choice([name for name in choices for _ in range(1 if name in REORDERING | REORDERING_NEW else 3)])
         if name in JOINING or name in PAIRING:
@@ -323,7 +326,7 @@ def check(folder, seed, count, depth=6):
 
 if __name__ == "__main__":
     total, first = int(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 0
-    for seed in range(first, first + total // 100):
+    for seed, done in enumerate(range(0, total, 100), first):
         with tempfile.TemporaryDirectory() as folder:
-            check(folder, seed, 100)
-    print(f"{total // 100 * 100} chains gave their lists' records under every loader")
+            check(folder, seed, min(total - done, 100))
+    print(f"{total} chains gave their lists' records under every loader")

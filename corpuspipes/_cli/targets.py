@@ -5,6 +5,7 @@ import difflib
 import inspect
 import os
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,17 @@ from corpuspipes._cli.arguments import CACHE_OPTIONS, DATASET_OPTIONS, FILE_OPTI
 from corpuspipes._errors import CorpusError
 from corpuspipes._leaves.saved.manifest import MANIFEST, RECIPE
 from corpuspipes._storage.compression import COMPRESSIONS
+from corpuspipes._storage.files import File
 from corpuspipes._storage.stores import is_url
 from corpuspipes.datapipes._binary_readers import load
-from corpuspipes.datapipes._file_stage import READERS
+from corpuspipes.datapipes._file_stage import READERS, FileStage
 from corpuspipes.datapipes._hub import hub
 from corpuspipes.datapipes._listing import files
 from corpuspipes.datapipes._paths import files_of, opens_an_array
 from corpuspipes.datapipes._pipe import Records
 from corpuspipes.datasets import DATASETS
 
+_MOST_LOOKED_INTO = 20
 _ON_THE_HUB = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?/?")
 
 
@@ -70,7 +73,8 @@ def own(paths: Sequence[str], arguments: argparse.Namespace, verifying: bool = F
     if len(paths) == 1 and is_saved(paths[0]):
         _allow(arguments, "A saved folder", CACHE_OPTIONS)
         return load(paths[0], **_given(arguments, CACHE_OPTIONS))
-    formats = {arguments.format or _format_of(path, arguments.compression, verifying) for path in paths}
+    listed = files(paths, **_given(arguments, LISTING_OPTIONS))
+    formats = {arguments.format} if arguments.format else _formats_of(listed, arguments.compression, verifying)
     if len(formats) > 1:
         raise ValueError(f"The files are of several formats ({', '.join(sorted(formats))}). Choose one with --format.")
     reader = READERS[format := formats.pop()]
@@ -80,7 +84,7 @@ def own(paths: Sequence[str], arguments: argparse.Namespace, verifying: bool = F
         options["columns"] = _columns(arguments, format)
     if verifying and "on_error" in reader.options():
         options["on_error"] = "skip"  # So that it goes on after a fault.
-    records: Records[Any] = getattr(files(paths, **_given(arguments, LISTING_OPTIONS)), f"read_{format}")(**options)
+    records: Records[Any] = getattr(listed, f"read_{format}")(**options)
     return records
 
 
@@ -98,22 +102,23 @@ def _given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any
 
 
 def _allow(arguments: argparse.Namespace, subject: str, names: Collection[str]) -> None:
-    if others := [
-        name for name in _given(arguments, ["root", "split", "format", "config", *OPTIONS]) if name not in names
-    ]:
+    given = _given(arguments, ["root", "split", "format", "config", *OPTIONS])
+    if others := [name for name in given if name not in names]:
         raise ValueError(f"{subject} takes no {' or '.join(map(flag, others))}")
 
 
-def _format_of(path: str, compression: str | None, verifying: bool) -> str:
-    suffixes = [suffix for suffix in Path(path.lower()).suffixes if suffix not in COMPRESSIONS]
-    format = next((name for name, reader in READERS.items() if suffixes and suffixes[-1] in reader.suffixes), "lines")
-    if format == "json" and not _opens_an_array(path, compression):  # JSON lines are often named so too.
-        return "jsonl" if verifying else "lines"
-    return format
+def _formats_of(listed: FileStage, compression: str | None, verifying: bool) -> set[str]:
+    """By the files' names, which a glob may not tell."""
+    named: dict[str, list[File]] = defaultdict(list)
+    for file in files_of(listed):
+        ends = [suffix for suffix in Path(file.name.lower()).suffixes if suffix not in COMPRESSIONS][-1:]
+        named[next((name for name, reader in READERS.items() if {*ends} & {*reader.suffixes}), "lines")].append(file)
+    other = "jsonl" if verifying else "lines"  # JSON lines are often named .json too.
+    looked_into = named.pop("json", [])[:_MOST_LOOKED_INTO]
+    return {*named, *("json" if _opens_an_array(file, compression) else other for file in looked_into)} or {"lines"}
 
 
-def _opens_an_array(path: str, compression: str | None) -> bool:
-    file = next(files_of(files(path)))
+def _opens_an_array(file: File, compression: str | None) -> bool:
     try:
         return opens_an_array(file, compression)
     except CorpusError:  # It is raised again when the file is read.

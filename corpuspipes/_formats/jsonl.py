@@ -13,6 +13,7 @@ from corpuspipes._formats.json_values import REFUSED, JsonFormat, decoders
 from corpuspipes._formats.lines import LineFormat
 
 _OPENS_AN_OBJECT = re.compile(rb'\s*\{\s*\n[ \t]+"')
+_OBJECTS_BUT_NO_CHAT = re.compile(rb'\s*\[\s*\{(?!\s*"(role|content|from)")')
 _ARRAY_ADVICE = "If the file is one JSON array, use read_json()."
 
 
@@ -31,7 +32,7 @@ class JsonLines(JsonFormat, LineFormat[Any]):
             raise Fault(offset, f"an object goes on past this line. {advice}")
         if head.lstrip().startswith(b"["):
             (offset, first), *second = islice(top.peek(self), 2)
-            if not second and (top.name.lower().endswith(".json") or re.match(rb"\s*\[\s*\{", first)):
+            if not second and (top.name.lower().endswith(".json") or _OBJECTS_BUT_NO_CHAT.match(first)):
                 advice = "For its items use read_json(). For one record, use read_lines().map(json.loads)."
                 raise Fault(offset, f"the file is one array. {advice}")
             # Not a fault of one line: leaving it out would make records of some lines inside the array.

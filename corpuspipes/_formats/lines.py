@@ -2,12 +2,9 @@
 
 import io
 from dataclasses import dataclass
-from typing import TypeVar
 
 from corpuspipes._formats.arrays import LF, lines_ending_at, places_of
-from corpuspipes._formats.base import Format, Found
-
-T_co = TypeVar("T_co", covariant=True)
+from corpuspipes._formats.base import Format, Found, T_co
 
 
 class LineFormat(Format[T_co]):

@@ -128,9 +128,8 @@ class Buckets(Regrouped[list[Any], _Pools]):
         for pool, number in zip(pools.tolist(), (positions - layout.batches[pools]).tolist(), strict=True):
             cuts, order = layout.open(pool)
             found.append(order[cuts.batch(number)])
-        return np.concatenate([positions[:0], *found], dtype=np.int64, casting="unsafe"), np.array(
-            [*map(len, found)], int
-        )
+        counts = np.array([*map(len, found)], int)
+        return np.concatenate([positions[:0], *found], dtype=np.int64, casting="unsafe"), counts
 
     def _gather(self, positions: Array) -> Iterator[list[Any]]:
         chosen, counts = self._chosen(positions)

@@ -43,9 +43,8 @@ class Stretches:
         return count_to(self.fences, min(position, self.length - 1))
 
     def ends(self, number: int) -> tuple[int, int]:
-        return self.fences[number - 1] if number else 0, self.fences[number] if number < len(
-            self.fences
-        ) else self.length
+        start = self.fences[number - 1] if number else 0
+        return start, self.fences[number] if number < len(self.fences) else self.length
 
     def grouped(self, positions: Array) -> Iterator[tuple[int, Array]]:
         """Each stretch that has some of these, and which they are."""

@@ -47,9 +47,8 @@ class _Fitted(Regrouped[Row, _Plan]):
             sizes, places = np.unique(np.append(self.size - rests, 0), return_inverse=True)
             pieces = np.bincount(places, np.append(counts * (rests > 0), full @ counts)).astype(np.int64)
             rooms.append((sizes[pieces > 0], pieces[pieces > 0]))
-            groups += best_fit(
-                zip((self.size - sizes).tolist(), pieces.tolist(), strict=True), self.size, ends[-1], rank
-            )
+            by_size = zip((self.size - sizes).tolist(), pieces.tolist(), strict=True)
+            groups += best_fit(by_size, self.size, ends[-1], rank)
             ends.append(groups[-1].first + groups[-1].rows if groups else 0)
             rank += int(pieces.sum())
         return _Plan(groups, ends, rooms, max(int(lengths.max(initial=0)) for lengths, _ in histograms))
@@ -127,12 +126,8 @@ class _Fitted(Regrouped[Row, _Plan]):
         rows = [groups[bisect_right(groups, (row + 1,)) - 1].last_move.pieces_in(row) for row in positions.tolist()]
         ranks, sizes = np.array([piece for row in rows for piece in row], np.int64).reshape(-1, 2).T
         found = self._ranked[ranks]
-        return (
-            found["document"].astype(np.int64),
-            found["before"].astype(np.int64) * self.size,
-            sizes,
-            [*map(len, rows)],
-        )
+        starts = found["before"].astype(np.int64) * self.size
+        return found["document"].astype(np.int64), starts, sizes, [*map(len, rows)]
 
     def _gather(self, positions: Array) -> Iterator[Row]:
         numbers, starts, sizes, counts = self._chosen(positions)

@@ -8,7 +8,6 @@ from typing import Any
 from corpuspipes._index.base import Index
 from corpuspipes._index.blocks import reshuffled
 from corpuspipes._ops.base import Node, Op, Origin, Sees, buffer_shuffled
-from corpuspipes._ops.cutting import Cut
 from corpuspipes._ops.shard import Epoch, Run, ShardSpec
 
 
@@ -16,7 +15,7 @@ from corpuspipes._ops.shard import Epoch, Run, ShardSpec
 class Frozen(Op):
     """Cuts its input's one fixed order, and shuffles the result anew. With `run_at`, it cuts that epoch's instead."""
 
-    cut: Cut
+    cut: Op
     run_at: Run | None
     follows: Node | None  # The shuffle whose seed it takes, so that like cuts of one shuffle stay in step.
     sees, origin, passes_epoch = Sees.WHOLE, Origin.MOVED, False
@@ -60,7 +59,7 @@ class Frozen(Op):
         return self.cut.describe(inputs)
 
 
-def cut_of(tree: Node, cut: Cut, run: Run | None) -> Node:
+def cut_of(tree: Node, cut: Op, run: Run | None) -> Node:
     """`run` has the epoch to which the user has set the tree, if any."""
     if not tree.varies:
         return Node(cut, tree)

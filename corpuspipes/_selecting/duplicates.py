@@ -51,9 +51,8 @@ class Near(Rule):
         for number, odd in enumerate(_ODD):
             if number % 16 == 0:  # 32 bits are quick, but among billions of texts the same 32 would make some equal.
                 halves = (shingles * odd >> 32).astype(np.uint32)
-            np.minimum.reduceat(
-                np.multiply(halves, np.uint32(int(odd) >> 32 | 1), out=products), starts, out=minima[number]
-            )
+            np.multiply(halves, np.uint32(int(odd) >> 32 | 1), out=products)
+            np.minimum.reduceat(products, starts, out=minima[number])
         return (minima ^ minima >> 16).T.astype(np.uint16)
 
     def keeping(self, hashes: Hashes, work: Work) -> Keeps:

@@ -38,8 +38,8 @@ class Leaks(Rule):
                 raise TypeError(
                     f"Item {number} of against is {test!r:.80}, and no text. map() each record to its text."
                 )
-        if not any(map(str.strip, self.tests)):
-            raise ValueError("against has no texts, so nothing would be dropped. Was its iterator used up?")
+        if not any(len(words_of([test]).hashes) for test in self.tests):
+            raise ValueError("against has no texts with words, so nothing would be dropped. Was its iterator used up?")
         for some in in_lists(iter(self.tests), _TEXTS_AT_ONCE):
             crc.update(hashes_of(some).tobytes())
         self._tests_hash = crc.hexdigest()[:16]

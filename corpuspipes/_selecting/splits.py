@@ -13,12 +13,18 @@ from corpuspipes._errors import CorpusError
 from corpuspipes._hashing import derive_seed
 from corpuspipes._index.base import grouped
 from corpuspipes._index.shuffling import permutation, scramble
+from corpuspipes._ops.base import Node
 from corpuspipes._ops.cutting import Draws
 from corpuspipes._ops.mapping import Filter
 from corpuspipes._selecting.duplicates import hashes_of
 from corpuspipes._selecting.rule import Chooser, Hashes, Keeps, Rule, Work
 
 _MOST_LABELS = 100_000
+_BINS, _TOO_UNLIKELY = 1 << 16, 1e-12
+_SPLIT_ALREADY = (
+    "These records are one part of a split by the same key and seed, so this split would not have its shares. "
+    "Give it another seed."
+)
 
 
 class _Split(Rule):
@@ -56,17 +62,32 @@ def _spelt(key: Any) -> str:
 class ByKey(_Split):
     argument = "by"
 
+    def require_first_in(self, tree: Node) -> None:
+        for earlier in (node.op.arguments() for node in tree.as_written() if node.op.name == self.name):
+            if all(earlier.get(name) == self.options[name] for name in ("by", "seed")):
+                raise CorpusError(_SPLIT_ALREADY)
+
     def keeping(self, hashes: Hashes, work: Work) -> Keeps:
+        """A split that the chain does not show, as before a `save`, has left a gap that chance would not."""
+        is_taken = np.zeros(_BINS, bool)
+        for keys in hashes:
+            is_taken[(self._places(keys) * _BINS).astype(np.int64)] = True
+        taken = np.flatnonzero(is_taken)
+        gap = (np.diff(taken, prepend=-1, append=_BINS).max() - 1) / _BINS
+        if _BINS * (1 - gap) ** len(taken) < _TOO_UNLIKELY:
+            raise CorpusError(_SPLIT_ALREADY)
         return lambda start, keys: self._are_ours(keys)
 
     def __call__(self, record: Any) -> bool:
         return bool(self._are_ours(self.hashes(self.texts([record])))[0])
 
+    def _places(self, keys: NDArray[Any]) -> NDArray[Any]:
+        """From 0 up to 1."""
+        return np.asarray((scramble(keys, self._seed) >> 11) / 2**53)
+
     def _are_ours(self, keys: NDArray[Any]) -> NDArray[np.bool_]:
         bounds = np.cumsum(self._shares)
-        return np.asarray(
-            bounds.searchsorted((scramble(keys, self._seed) >> 11) / 2**53 * bounds[-1], "right") == self._part
-        )
+        return np.asarray(bounds.searchsorted(self._places(keys) * bounds[-1], "right") == self._part)
 
 
 class InPart(Filter):

@@ -20,6 +20,7 @@ _IDEOGRAPHS = "2E80-2FDF 3005-3007 3400-A48F F900-FAFF 20000-3FFFF"
 _UNSPACED = "E00-EFF 1000-109F 1780-17FF 1950-1AAF 1B00-1B7F 3040-312F 31F0-31FF A980-A9DF"
 _BASE = 0x9E3779B97F4A7C15
 _CHARACTERS_AT_ONCE = 1 << 16  # For the processor's cache.
+_INVISIBLE = re.compile("[\u00ad\u200c-\u200f\u2060\ufe00-\ufe0f\ufeff]")  # Soft hyphens, joiners and variants.
 _SPACE = re.compile(r"\s|\Z")
 
 
@@ -32,7 +33,7 @@ class Words(NamedTuple):
 
 
 def words_of(texts: Sequence[str]) -> Words:
-    folded = [text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold() for text in texts]
+    folded = [text.lower() if text.isascii() else _folded(text) for text in texts]
     whole, at, found = " ".join(folded), 0, []
     while at <= len(whole):
         end = next(_SPACE.finditer(whole, at + _CHARACTERS_AT_ONCE)).start()
@@ -40,6 +41,11 @@ def words_of(texts: Sequence[str]) -> Words:
         at = end + 1
     hashes, starts, are_fragments = map(np.concatenate, zip(*found, strict=True))
     return Words(hashes, starts.searchsorted(np.cumsum([0, *(len(text) + 1 for text in folded)])), are_fragments)
+
+
+def _folded(text: str) -> str:
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
+    return text.replace("i\u0307", "i").replace("\u0131", "i")  # Turkish pairs its two i's with other capitals.
 
 
 def grams(hashes: Hashes64, longest: int) -> Iterator[tuple[int, Hashes64]]:

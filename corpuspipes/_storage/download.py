@@ -158,7 +158,7 @@ class Download(File):
         causes = [f"  {_without_secrets(url)}: {_without_secrets(str(error))}" for url, error in failures]
         if offline() and not failures:
             causes = ["  CORPUSPIPES_OFFLINE is set"]
-        advice = [f"Nothing was cached. {self.source.note or 'Try again later.'}"]
+        advice = [f"Nothing was cached. {self.source.note or 'If the cause may pass, try again later.'}"]
         if any(isinstance(error, _WrongHash) for _, error in failures):
             advice.append("To accept a copy with another hash, pass verify=False.")
         advice.append(f"CORPUSPIPES_MIRROR can name a folder or URL that holds {self._on_mirror()}.")

@@ -53,13 +53,11 @@ class Rust(Adapter):
         start = 0
         for near in range(_PIECE, len(text) - _AROUND, _PIECE):
             if found := _BETWEEN_WORDS.search(text, near, near + _PIECE // 2):
-                left, right = (
-                    text[found.start() - _AROUND : found.start()],
-                    text[found.start() : found.start() + _AROUND],
-                )
+                cut = found.start()
+                left, right = text[cut - _AROUND : cut], text[cut : cut + _AROUND]
                 together, *apart = self._at_once([left + right, left, right]).lists()
                 if together == apart[0] + apart[1]:
-                    yield text[start : (start := found.start())]
+                    yield text[start : (start := cut)]
         yield text[start:]
 
     def _fast(self) -> fast.Checked | None:

@@ -49,6 +49,7 @@ from corpuspipes.datapipes._base import BasePipe
 from corpuspipes.datapipes._foreign import Foreign, Port, same_everywhere, tree_of
 from corpuspipes.datapipes._forms import form, is_programs, maker_of, on_any_datapipe
 from corpuspipes.datapipes._maps import BaseMap
+from corpuspipes.datapipes._paths import PassesFiles
 from corpuspipes.datapipes._torch_private import registered_form
 
 T = TypeVar("T")
@@ -62,10 +63,8 @@ class Pipe(BasePipe[T_co]):
     """A pipe of ours. Under any loader it gives the records that it gives when it is read plainly."""
 
     def _then(self, op: Op) -> Any:
-        return pipe_of(Node(op, self._tree), self)
-
-    def _cut(self, op: cutting.Cut) -> Any:
-        return pipe_of(cut_of(self._tree, op, self._settings.named_run()), self)
+        """What picks by position must keep the same records in every epoch."""
+        return pipe_of(cut_of(self._tree, op, self._settings.named_run()) if op.picks else Node(op, self._tree), self)
 
     def _selected(self, rule: Rule, *options: Any) -> Any:
         return pipe_of(Selector(self._tree, self._settings.named_run(), rule, *options).selected(), self)
@@ -106,7 +105,7 @@ class Pipe(BasePipe[T_co]):
             >>> list(cp.files("abcd.txt").read_lines().skip(3))
             ['d']
         """
-        return self._cut(cutting.Skip(at_least(0, "offset", offset)))
+        return self._then(cutting.Skip(at_least(0, "offset", offset)))
 
     @form
     def take(self, count: int) -> Self:
@@ -120,7 +119,7 @@ class Pipe(BasePipe[T_co]):
             >>> list(cp.files("abcd.txt").read_lines().take(2))
             ['a', 'b']
         """
-        return self._cut(cutting.Take(at_least(0, "count", count)))
+        return self._then(cutting.Take(at_least(0, "count", count)))
 
     @form
     def header(self, limit: int | None = 10) -> Self:
@@ -134,7 +133,7 @@ class Pipe(BasePipe[T_co]):
             >>> list(cp.files("abcd.txt").read_lines().header(2))
             ['a', 'b']
         """
-        return self._cut(cutting.Header(None if limit is None else max(operator.index(limit), 0)))
+        return self._then(cutting.Header(None if limit is None else max(operator.index(limit), 0)))
 
     @form
     def random_split(
@@ -185,13 +184,14 @@ class Pipe(BasePipe[T_co]):
 
         def part(number: int) -> Any:
             if by is None and stratify is None:
-                return self._cut(cutting.Split(draws, number))
+                return self._then(cutting.Split(draws, number))
             if by is None:
                 return self._selected(Stratified(stratify, draws, number), *options)
+            (rule := ByKey(by, draws, number)).require_first_in(self._tree)
             try:
-                return self._selected(ByKey(by, draws, number), *options)
+                return self._selected(rule, *options)
             except CannotSelect:
-                return self._then(InPart(ByKey(by, draws, number)))
+                return self._then(InPart(rule))
 
         return list(map(part, range(len(weights)))) if target is None else part(list(weights).index(target))
 
@@ -252,6 +252,10 @@ class Pipe(BasePipe[T_co]):
             >>> list(cp.files("corpus/*.txt").read_lines().unique().decontaminate(["One line!"]))
             ['another', 'a third']
         """
+        if isinstance(against, PassesFiles):
+            raise TypeError(
+                "against gives the paths of files, and not their texts. Add a reader, such as read_lines()."
+            )
         return self._selected(Leaks(against, text, ngram), version, workers, executor, check)
 
     @form
@@ -878,7 +882,7 @@ class Records(Pipe[T_co]):
             if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "iu"):
                 raise TypeError(f"select needs a flat list of integers, not {chosen.dtype} in the shape {chosen.shape}")
             chosen = chosen.astype(np.int64)
-        return self._cut(cutting.Select(chosen))
+        return self._then(cutting.Select(chosen))
 
     @form
     def column(self, name: str | int) -> NDArray[Any]:
@@ -931,7 +935,7 @@ class Records(Pipe[T_co]):
         count, number = at_least(1, "count", count), at_least(0, "number", number)
         if number >= count:
             raise ValueError(f"number must be below count, and they are {number} and {count}")
-        return self._cut(cutting.ContiguousPart(count, number))
+        return self._then(cutting.ContiguousPart(count, number))
 
     @form
     def even_shards(self, how: DropOrPad = "drop") -> Self:

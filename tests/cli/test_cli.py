@@ -31,6 +31,14 @@ def run(capsys, tmp_path, monkeypatch):
     return run
 
 
+def test_the_files_of_a_glob_choose_its_format(run, file):
+    file('{"a": 1}\n{"a": \n', "d/a.jsonl")
+    assert run("head 'd/*' -n 1") == '{"a": 1}\n'
+    run("verify 'd/*'", 1)
+    file("notes", "d/notes.txt")
+    assert "several formats (jsonl, lines)" in run("head 'd/*'", 1)
+
+
 def test_list_and_info_fetch_nothing(run, mirror, torch_home):
     assert [line.split()[0] for line in run("list").splitlines()] == list(DATASETS)
     assert all("not cached" in run(f"info {name}") for name in DATASETS)
@@ -130,6 +138,7 @@ def test_verify_lists_the_bad_places_of_every_file(run, file, capsys, tmp_path):
 )
 def test_a_mistake_gives_one_message(run, file, mirror, line, message):
     file("x;y\n", "a.csv")
+    file("1\n", "b.jsonl")
     error = run(line, 1)
     assert error.startswith("corpuspipes: ")
     assert message in error

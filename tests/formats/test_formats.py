@@ -312,6 +312,7 @@ def test_columns_of_ragged_rows_and_one_array_are_refused(file):
     for name, text in [("a.jsonl", '[{"text": "kite"}, {"text": "owl"}]'), ("a.json", "[1, 2]\n")]:
         with pytest.raises(cp.ParseError, match=r"one array.*read_json\(\)"):
             list(file(text, name).read_jsonl())
+    assert list(file('[{"role": "user"}]', "chat.jsonl").read_jsonl()) == [[{"role": "user"}]]
 
 
 @pytest.mark.filterwarnings("error")

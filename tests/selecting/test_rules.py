@@ -153,6 +153,25 @@ def test_a_record_keeps_its_side_as_the_corpus_grows_or_is_reordered(tmp_path):
     assert list(streamed) == [record for record in after[1] if record["number"] >= 11_500]
 
 
+def test_a_part_is_split_again_only_with_another_seed(numbers, tmp_path):
+    train = numbers(2000).random_split(SHARES, 0, target="train", by=str)
+    streamed = numbers(20).stream().random_split(SHARES, 0, target="train", by=str)
+    for part in (train, train.take(5), streamed, train.save(tmp_path / "saved")):
+        with pytest.raises(cp.CorpusError, match="another seed"):
+            part.random_split({"a": 1, "b": 1}, 0, by=str)
+    assert len(train.random_split(SHARES, 1, target="valid", by=str)) == pytest.approx(240, rel=0.2)
+    for count in (0, 1, 2, 50):
+        assert sum(map(len, numbers(2000).take(count).cycle(30).random_split(SHARES, 0, by=str))) == 30 * count
+
+
+@pytest.mark.parametrize(
+    "pair", ["hyphen hy\xadphen", "\u2764 \u2764\ufe0f", "istanbul \u0130stanbul", "\u0131l\u0131k ILIK"]
+)
+def test_what_a_reader_takes_for_one_word_is_one(tmp_path, pair):
+    words = pipe_of(tmp_path, pair.split())
+    assert len(words.unique(near=1)) == 1 and not words.decontaminate(pair.split()[:1])
+
+
 def test_the_sides_of_keys_never_change(numbers):
     held_out = list(numbers(40).random_split(SHARES, 0, target="valid", by=str))
     assert held_out == [15, 17, 28, 35]
@@ -191,6 +210,8 @@ def test_stratifying_keeps_each_labels_share(tmp_path):
         (lambda docs: docs.decontaminate("a text"), TypeError, "such as a list"),
         (lambda docs: docs.decontaminate(docs), TypeError, "Item 0 of against"),
         (lambda docs: docs.decontaminate(iter(())), ValueError, "no texts"),
+        (lambda docs: docs.decontaminate(["", "?"]), ValueError, "no texts with words"),
+        (lambda docs: docs.decontaminate(cp.files(__file__)), TypeError, "Add a reader"),
         (lambda docs: docs.matches(), cp.CorpusError, r"decontaminate\(\)"),
         (lambda docs: docs.random_split(SHARES, 0, by="text", stratify="text"), ValueError, "not both"),
         (lambda docs: docs.random_split(SHARES, 0, by=dict), cp.CorpusError, "record 0 of .* texts, numbers"),
