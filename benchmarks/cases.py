@@ -171,10 +171,9 @@ class Cases:
         def loader():
             return cp.ResumableLoader(self._our_lines(), 256, shuffle=True, collate_fn=list)
 
-        replayed = loader()
-        deque(islice(replayed, late // 256), 0)
-        state = replayed.state_dict()
-        batch = next(iter(replayed))
+        batches = iter(replayed := loader())
+        deque(islice(batches, late // 256), 0)
+        state, batch = replayed.state_dict(), next(batches)
 
         def resume():
             resumed = loader()

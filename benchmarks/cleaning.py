@@ -8,13 +8,13 @@ import sysconfig
 import tempfile
 import time
 from collections import Counter, defaultdict, deque
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 
 import corpuspipes as cp
-from benchmarks.measure import Row, added_peak, in_fresh_process, medians
+from benchmarks.measure import Row, added_peak, in_fresh_process, in_turns, medians
 
 _CHARACTERS = 4000  # About as long as a page of FineWeb.
 _WORD = re.compile(r"[^\W_]+")
@@ -139,10 +139,11 @@ def _enciphered(count):
 
 def growth(folder, fraction):
     for name, near, count in (("exact", None, int(600_000 * fraction)), ("near", 0.75, int(100_000 * fraction))):
-        paths = (_write(folder / "many.jsonl", _enciphered(size)) for size in (count, 10 * count))
-        (seconds, memory), (more_seconds, more_memory) = (in_fresh_process(_cost, path, near) for path in paths)
+        paths = (_write(folder / f"{size}.jsonl", _enciphered(size)) for size in (count, 10 * count))
+        runs = (partial(in_fresh_process, _cost, path, near) for path in paths)
+        (seconds, memory), (more_seconds, more_memory) = in_turns(*runs)
         work = f"{name.capitalize()} duplicates among {10 * count:,} documents"
-        yield Row(f"{work}, time", more_seconds, "12 times a tenth of them", 12 * seconds, "s", 1)
+        yield Row(f"{work}, time", more_seconds, "12 times a tenth of them", seconds * 12, "s", 1)
         yield Row(f"{work}, memory", more_memory, "a tenth of them", memory, "MB")
 
 

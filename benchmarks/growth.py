@@ -74,7 +74,7 @@ def computed_from_remote(folder, fraction):
             rows = texts.shuffle(by="blocks", window=2).tokenize(lambda text: list(text.encode())).pack(2048)
             server.sizes.clear()
             deque(cp.ResumableLoader(rows, 8, collate_fn=list), 0)
-            work = "Fetched for an epoch of remote blocks that are tokenised and packed"
+            work = f"Fetched for an epoch of {count:,} remote records, by blocks, tokenised and packed"
             yield Row(work, sum(server.sizes) / 1e6, "the corpus", len(corpus) / 1e6, "MB", 1 / 2.2)
 
 

@@ -23,7 +23,7 @@ def table(rows, targets=False):
     previous = None
     for row in rows:
         first = (row.work, f"{_figure(row.ours)} {row.unit}") if row.work != previous else ("", "")
-        theirs, ratio = f"{_figure(row.theirs)} {row.unit}", f"{_figure(row.ratio)}x"
+        theirs, ratio = f"{_figure(row.theirs)} {row.unit}", f"{_figure(row.ratio)}x" if row.ours else ""
         lines.append((*first, row.peer, theirs, ratio, _spread(row), _verdict(row)))
         previous = row.work
     return "\n".join(f"| {' | '.join(cells if targets else cells[:-1])} |" for cells in lines)

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 import corpuspipes as cp
 from benchmarks import data, peers
-from benchmarks.measure import Median, Reader, Row, in_fresh_process, medians, megabytes, race
+from benchmarks.measure import MOST_TURNS, Median, Reader, Row, in_fresh_process, medians, megabytes, race
 
 OURS, HF = "corpuspipes", "Hugging Face"
 LENGTH, BATCH, EOS = 1024, 8, 50256
@@ -28,8 +28,8 @@ def documents(path, count, mean):
     return tokens, offsets
 
 
-def _stored(path):
-    return cp.files(path, index_dir=path.parent).read_tokens(dtype="uint16", eos=EOS)
+def _stored(path, cache=None):
+    return cp.files(path, index_dir=cache or path.parent).read_tokens(dtype="uint16", eos=EOS)
 
 
 def saved(path):
@@ -110,15 +110,16 @@ def best_fit(folder, fraction):
 
     tokens, offsets = documents(path := folder / "fit.bin", int(1e6 * fraction), 200)
     column = pa.ListArray.from_arrays(offsets.astype(np.int32), tokens)
-    table, stored, counts = dataset(pa.table({"input_ids": column}), fingerprint="fit"), _stored(path), {}
-    len(stored)
+    table, counts = dataset(pa.table({"input_ids": column}), fingerprint="fit"), {}
+    # A cache for each turn, since the places are stored there and a second turn would only look them up.
+    unplaced = [_stored(path, folder / f"cache{turn}").build_index() for turn in range(MOST_TURNS)]
     seconds = medians(
         {
-            OURS: lambda: counts.update({OURS: len(stored.pack(LENGTH, whole=True))}),
+            OURS: lambda: counts.update({OURS: len(unplaced.pop().pack(LENGTH, whole=True))}),
             "TRL": lambda: counts.update(TRL=len(pack_dataset(table, LENGTH, "bfd_split", {"batch_size": None}))),
         }
     )
-    rows = stored.pack(LENGTH, whole=True)
+    rows = _stored(path).pack(LENGTH, whole=True)
     if sum(np.count_nonzero(row["attention_mask"]) for row in rows) != len(tokens):
         raise AssertionError("Best fit lost tokens")
     padding = {name: 100 - 100 * len(tokens) / (count * LENGTH) for name, count in counts.items()}
