@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+import corpuspipes as cp
+
 FEWEST_TURNS, MOST_TURNS = 3, 7
 SECONDS_FOR_REPEATS = 2  # A function that has taken so long sits out the turns after the fewest.
 
@@ -102,8 +104,14 @@ def race(work, readers, ordered=True):
     return [Row(work, ours, name, theirs, "ns", readers[name].target) for name, theirs in peers]
 
 
+def _import_everything():
+    """Most names are imported at their first use, which is not to be measured."""
+    for name in cp.__all__:
+        getattr(cp, name)
+
+
 def in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _import_everything) as pool:
         return pool.submit(function, *arguments).result()
 
 

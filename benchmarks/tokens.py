@@ -113,9 +113,15 @@ def best_fit(folder, fraction):
     table, counts = dataset(pa.table({"input_ids": column}), fingerprint="fit"), {}
     # A cache for each turn, since the places are stored there and a second turn would only look them up.
     unplaced = [_stored(path, folder / f"cache{turn}").build_index() for turn in range(MOST_TURNS)]
+
+    def placed():
+        rows = unplaced.pop().pack(LENGTH, whole=True)
+        next(iter(rows))  # The length alone is known before any document has its place.
+        return len(rows)
+
     seconds = medians(
         {
-            OURS: lambda: counts.update({OURS: len(unplaced.pop().pack(LENGTH, whole=True))}),
+            OURS: lambda: counts.update({OURS: placed()}),
             "TRL": lambda: counts.update(TRL=len(pack_dataset(table, LENGTH, "bfd_split", {"batch_size": None}))),
         }
     )
