@@ -26,7 +26,7 @@ Writes = Iterable[tuple[int, NDArray[Any]]]  # Where some rows of an array start
 Keep = Callable[[str, str, Callable[[], Writes]], NDArray[Any]]  # Takes a name for its kind, and one for its order.
 
 MANY = 1 << 18  # Documents.
-SORTED_AT_ONCE = 1 << 20
+SORTED_AT_ONCE = 1 << 19  # Each takes about 100 bytes meanwhile. Fewer would make more and shorter writes.
 _AT_ONCE = 1 << 18
 _IN_THE_PROCESSORS_CACHE = 1 << 14
 _WORTH_ALL_OFFSETS = 100  # Scattered lengths cost that many times as much, where they lie in many files.
