@@ -31,8 +31,9 @@ def faults(cells, folder):
     def run(group):
         return [run_cell(cell, folder / str(cells.index(cell))) for cell in group]
 
-    for ranks in sorted({cell.ranks for cell in cells}):
-        group = [cell for cell in cells if cell.ranks == ranks]
+    # Ranks that outlast a fixed time count as hung, so each set of them takes only the cells of one row.
+    for ranks, row in dict.fromkeys((cell.ranks, cell.row) for cell in cells):
+        group = [cell for cell in cells if (cell.ranks, cell.row) == (ranks, row)]
         for cell, *found in zip(group, *on_ranks(ranks, run, group), strict=True):
             try:
                 cell.check(found)
